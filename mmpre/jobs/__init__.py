@@ -1,0 +1,1 @@
+"""Whole-dataset jobs: export, cache, check, preview, profile and serve."""

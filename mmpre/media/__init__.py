@@ -1,0 +1,1 @@
+"""Bytes to arrays: probe, frames, audio and images. No TensorFlow."""

@@ -1,0 +1,1 @@
+"""The families' scores, as clu metrics."""

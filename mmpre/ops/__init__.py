@@ -1,0 +1,1 @@
+"""Tensors to tensors, a module per subject. No feature keys or gin."""

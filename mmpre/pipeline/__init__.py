@@ -1,0 +1,1 @@
+"""Recipes as streams of batches: order, seeds, batching, resume and mixtures."""

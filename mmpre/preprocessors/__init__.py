@@ -1,0 +1,1 @@
+"""Gin-configurable seqio steps over feature dicts."""

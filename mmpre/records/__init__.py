@@ -1,0 +1,1 @@
+"""The on-disk formats: write, index and read shards."""

@@ -1,0 +1,1 @@
+"""The PyTorch bridge. Importing it does not import TensorFlow."""

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real media and reference values that may lie beside the repository."""
+    folder = REPOSITORY.parent / "shared"
+    if not (folder / "media").is_dir():
+        pytest.skip("../shared is absent")
+    return folder
