@@ -1,0 +1,73 @@
+"""Limits that keep one absurd file from exhausting memory or time. Each is an `MMPRE_MAX_*` environment variable."""
+
+import dataclasses
+import functools
+import math
+import os
+
+from mmpre.errors import ConfigError, MediaError
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """The limits in force. The field `frame_pixels` is set by `MMPRE_MAX_FRAME_PIXELS`, and so on.
+
+    Attributes:
+        frame_pixels: Height times width of one frame or image.
+        example_frames: Frames decoded for one example.
+        example_bytes: Decoded pixels, or decoded sound, of one example.
+        file_packets: Video packets, or audio packets, in one file.
+        decode_seconds: CPU time for one probe or one read of a file.
+        manifest_line_bytes: Length of one line of a manifest.
+        json_depth: Nesting of arrays and objects in JSON.
+    """
+
+    frame_pixels: int = 1 << 27
+    example_frames: int = 100_000
+    example_bytes: int = 1 << 33
+    file_packets: int = 10_000_000
+    decode_seconds: float = 600.0
+    manifest_line_bytes: int = 1 << 24
+    json_depth: int = 100
+
+    def excess(self, name: str, amount: float, what: str) -> str:
+        """Returns "" if `amount` is within the limit `name`; else a sentence about `what`, with the remedy."""
+        limit = getattr(self, name)
+        if amount <= limit:
+            return ""
+        return f"{what} is {amount:,}, over the limit of {limit:,}. If that is intended, raise {variable(name)}."
+
+
+def variable(name: str) -> str:
+    """Returns the environment variable that sets the limit `name`."""
+    return f"MMPRE_MAX_{name.upper()}"
+
+
+_VARIABLES = tuple(variable(field.name) for field in dataclasses.fields(Limits))
+
+
+def current() -> Limits:
+    """Returns the limits that the environment sets now. Raises ConfigError for a value that is no positive number."""
+    return _parse(tuple(map(os.environ.get, _VARIABLES)))
+
+
+def check(path: str, name: str, amount: float, what: str) -> None:
+    """Raises MediaError of kind "limit" if `amount`, which measures `what` in the file `path`, is over a limit."""
+    if cause := current().excess(name, amount, what):
+        raise MediaError(path, cause, "limit")
+
+
+@functools.lru_cache(maxsize=1)
+def _parse(texts: tuple[str | None, ...]) -> Limits:
+    values = {}
+    for field, text in zip(dataclasses.fields(Limits), texts, strict=True):
+        if not text:
+            continue
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not 0 < number < math.inf:
+            raise ConfigError(f"{variable(field.name)} is {text!r}. Set it to a positive number, such as 1e9.")
+        values[field.name] = type(getattr(Limits, field.name))(number)
+    return Limits(**values)

@@ -1,0 +1,252 @@
+"""Files on local disks and in buckets (`s3://`, `gs://`), behind one set of functions.
+
+A file that is not there raises FileNotFoundError. A failing disk or service raises StorageError, for a bucket after a
+bounded number of tries, so that an outage is never mistaken for bad data.
+"""
+
+import contextlib
+import errno
+import io
+import os
+import posixpath
+import shutil
+import stat
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+from mmpre.errors import ConfigError, Error, StorageError
+
+Path = str | os.PathLike[str]
+_T = TypeVar("_T")
+
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs"}
+_PREFIXES = tuple(f"{scheme}://" for scheme in _PACKAGES)
+_PAUSES_SECONDS = (0.5, 2.0, 5.0)
+_BLOCK_BYTES = 1 << 20
+# These are faults of the disk or the machine. Any other OSError is about one path, and is passed on as it is.
+_OUTAGES = frozenset(
+    getattr(errno, name)
+    for name in (
+        *("ENOSPC", "EDQUOT", "EFBIG", "EROFS", "EIO", "ESTALE", "EMFILE", "ENFILE"),
+        *("ETIMEDOUT", "ENOTCONN", "ECONNABORTED", "EHOSTDOWN"),
+    )
+)
+
+
+class Status(NamedTuple):
+    """What is known of a path. `version` changes when a file is rewritten."""
+
+    size: int
+    version: str
+    is_folder: bool
+
+
+def is_remote(path: Path) -> bool:
+    """Says whether `path` lies in a bucket."""
+    return os.fspath(path).startswith(_PREFIXES)
+
+
+def join(folder: Path, name: Path) -> str:
+    """Returns `name` inside `folder`, or `name` alone if it is absolute or in a bucket."""
+    return os.fspath(name) if is_remote(name) else os.path.join(folder, name)
+
+
+def parent(path: Path) -> str:
+    """Returns the folder that holds `path`; "." for a bare name."""
+    return os.path.dirname(os.fspath(path).rstrip("/") or "/") or "."
+
+
+def status(path: Path) -> Status:
+    """Returns a path's size, version and kind, in one request."""
+    if is_remote(path):
+        info = _remote(path, lambda system, key: system.info(key))
+        version = info.get("ETag") or info.get("generation") or ""
+        return Status(int(info["size"] or 0), str(version), info["type"] == "directory")
+    with reporting(path):
+        try:
+            result = os.stat(path)
+        except (NotADirectoryError, ValueError) as error:  # ValueError: the name holds a null byte.
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", os.fspath(path)) from error
+    return Status(result.st_size, f"{result.st_ino}-{result.st_mtime_ns}", stat.S_ISDIR(result.st_mode))
+
+
+def exists(path: Path) -> bool:
+    """Says whether a file or folder is there."""
+    with contextlib.suppress(FileNotFoundError):
+        status(path)
+        return True
+    return False
+
+
+def is_folder(path: Path) -> bool:
+    """Says whether `path` is a folder, or a prefix of keys in a bucket."""
+    with contextlib.suppress(FileNotFoundError):
+        return status(path).is_folder
+    return False
+
+
+def size(path: Path) -> int:
+    """Returns a file's size in bytes."""
+    return status(path).size
+
+
+def list_folder(path: Path) -> list[str]:
+    """Returns the sorted names of the files and folders directly inside `path`."""
+    if is_remote(path):
+        keys = _remote(path, lambda system, key: system.ls(key, detail=False))
+        own_key = os.fspath(path).partition("://")[2].rstrip("/")
+        return sorted({posixpath.basename(key.rstrip("/")) for key in keys if key.rstrip("/") != own_key})
+    with reporting(path):
+        return sorted(os.listdir(path))
+
+
+def read_bytes(path: Path, start: int | None = None, length: int | None = None) -> bytes:
+    """Returns a file's bytes, or `length` of them from `start`. Fewer come back if the file ends first."""
+    if length == 0:
+        return b""
+    if is_remote(path):
+        return _remote(path, lambda system, key: _read_range(system, key, start or 0, length))
+    with reporting(path), open(path, "rb") as file:
+        if start:
+            file.seek(start)
+        return file.read(length)
+
+
+def open_file(path: Path) -> BinaryIO:
+    """Opens a seekable binary file for reading. In a bucket, each read fetches only about the range asked for."""
+    if is_remote(path):
+        return io.BufferedReader(_RemoteFile(os.fspath(path)), _BLOCK_BYTES)
+    with reporting(path):
+        return open(path, "rb")
+
+
+@contextlib.contextmanager
+def write_atomic(path: Path) -> Iterator[BinaryIO]:
+    """Gives a binary file that appears at `path`, whole, only if the block ends without an error.
+
+    Missing folders are made. A kill may leave a hidden `.NAME.*.partial` file, but never part of `path`.
+    """
+    if is_remote(path):
+        # Staging on disk lets a failed upload be tried again from the start.
+        with reporting(tempfile.gettempdir()), tempfile.NamedTemporaryFile(prefix="mmpre-") as staged:
+            yield staged.file  # type: ignore[misc]
+            staged.flush()
+            _remote(path, lambda system, key: system.put_file(staged.name, key))
+        return
+    partial = os.path.join(parent(path), f".{os.path.basename(path)[:50]}.{uuid.uuid4().hex}.partial")
+    try:
+        with reporting(path):
+            os.makedirs(parent(path), exist_ok=True)
+            with open(partial, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(partial, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.remove(partial)
+        raise
+
+
+def remove(path: Path) -> None:
+    """Removes a file, or a folder with all that it holds. A path that is not there is left so."""
+    with contextlib.suppress(FileNotFoundError), reporting(path):
+        if not is_remote(path):
+            (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.remove)(path)
+        elif is_folder(path):
+            for name in list_folder(path):  # fsspec's own `rm` would take "[" or "*" in a name for a pattern.
+                remove(join(path, name))
+        else:
+            _remote(path, lambda system, key: system.rm_file(key))
+
+
+@contextlib.contextmanager
+def reporting(path: Path) -> Iterator[None]:
+    """Turns a full or failing disk, met inside the block, into a StorageError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, Error) or error.errno not in _OUTAGES:
+            raise
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space, or write elsewhere" if full else "Check the disk or mount"
+        raise StorageError(f"{os.fspath(path)}: {error.strerror}. {remedy}, then run again.") from error
+
+
+def _file_system(path: str) -> Any:
+    import fsspec  # Slow to import, and most runs never need it.
+
+    scheme = path.partition("://")[0]
+    try:
+        # Other processes write to the same folders, so a remembered listing would soon be wrong.
+        return fsspec.filesystem(scheme, use_listings_cache=False)
+    except ImportError as error:
+        package = _PACKAGES[scheme]
+        raise ConfigError(f"{path}: {scheme}:// needs the {package} package. Run: pip install {package}") from error
+
+
+def _remote(path: Path, request: Callable[[Any, str], _T]) -> _T:
+    """Returns `request(file system, path)`, trying again after each of a few pauses."""
+    path = os.fspath(path)
+    pauses = list(_PAUSES_SECONDS)
+    while True:
+        try:
+            return request(_file_system(path), path)
+        except ConfigError:
+            raise
+        except FileNotFoundError as error:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from error
+        except Exception as error:  # The clients of buckets share no base class of errors.
+            if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+                raise StorageError(f"{path}: access failed ({error}). Check your credentials and rights.") from error
+            if not pauses:
+                raise StorageError(
+                    f"{path}: still failing after {len(_PAUSES_SECONDS) + 1} tries ({type(error).__name__}: {error}). "
+                    "Check the network and the service, then run again."
+                ) from error
+        time.sleep(pauses.pop(0))
+
+
+def _read_range(system: Any, key: str, start: int, length: int | None) -> bytes:
+    try:
+        return system.cat_file(key, start=start or None, end=None if length is None else start + length)
+    except OSError as error:
+        # A bucket refuses a range that starts past the end, where a disk gives no bytes.
+        if error.errno == errno.EINVAL and start >= system.size(key):
+            return b""
+        raise
+
+
+class _RemoteFile(io.RawIOBase):
+    """An object in a bucket, read by ranges."""
+
+    def __init__(self, path: str) -> None:
+        self.name = path
+        self._size = size(path)
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, length: int) -> bytes:
+        data = read_bytes(self.name, self._position, max(0, min(length, self._size - self._position)))
+        self._position += len(data)
+        return data
