@@ -6,7 +6,7 @@ while the batch is stacked, or on the trainer's device when the stream is compac
 
 import base64
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,12 +35,6 @@ class Finish:
     layout: str
     index_key: str | None = None
 
-    def final_shape(self, frames: tuple[int, ...], index: tuple[int, ...] | None = None) -> tuple[int, ...]:
-        """Returns one example's final shape, given the shapes of its frames and its index."""
-        shape = frames if index is None else (*index, *frames[1:])
-        sides = dict(zip("thwc", shape[-4:], strict=True))
-        return (*shape[:-4], *(sides[axis] for axis in self.layout))
-
     def to_json(self) -> dict[str, Any]:
         """Returns the description as plain data, with the table's exact bits."""
         table = {"dtype": self.table.dtype.name, "base64": base64.b64encode(self.table.tobytes()).decode()}
@@ -51,3 +45,10 @@ class Finish:
         """Inverts `to_json`."""
         table = np.frombuffer(base64.b64decode(data["table"]["base64"]), data["table"]["dtype"]).reshape(3, 256)
         return cls(data["key"], table.copy(), data["layout"], data["index_key"])
+
+
+def final_shape(frames: Sequence[Any], index: Sequence[Any], layout: str) -> tuple[Any, ...]:
+    """Returns one example's finished shape, given the shapes of its frames and of its index, (S, L) if it has one."""
+    shape = (*index, *frames[1:]) if len(index) == 2 else tuple(frames)
+    sides = dict(zip("thwc", shape[-4:], strict=True))
+    return (*shape[:-4], *(sides[axis] for axis in layout))

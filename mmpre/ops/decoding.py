@@ -1,0 +1,241 @@
+"""The kernels that touch media files.
+
+Each takes the example's `error` so far and returns it, or else the cause of its own failure, beside placeholders of the
+promised shapes. A StorageError is not caught: an outage stops the run.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import cv2
+import numpy as np
+import tensorflow as tf
+
+from mmpre import limits
+from mmpre.errors import MediaError
+from mmpre.media import images
+from mmpre.media.sources import open_clip
+from mmpre.ops import buffers, resizing
+from mmpre.ops.kernels import kernel
+
+Result = TypeVar("Result")
+
+# Containers round timestamps, Matroska to a millisecond.
+TIME_SLACK_SECONDS = 1e-3
+# Annotations round a clip's end up, so a range may pass the end of its file by this much.
+RANGE_SLACK_SECONDS = 0.5
+_LEGACY_SKIP_SAMPLES = 1024
+_PLACEHOLDER_SIDE = 32
+_ERROR = tf.TensorSpec([], tf.string)
+
+
+class Timeline(NamedTuple):
+    """What a file, or a time range in it, has to offer.
+
+    Attributes:
+        frames: int32 [N], the file's number for each frame on offer. N >= 1.
+        fps: float64, their rate.
+        size: int32 [2], (height, width) as displayed.
+        audio_start: int64, the sample that goes with the first of those frames.
+        audio_length: int64, samples from there on.
+    """
+
+    frames: Any
+    fps: Any
+    size: Any
+    audio_start: Any
+    audio_length: Any
+
+
+def attempt(error: str, read: Callable[[], Result], placeholder: Callable[[], Result]) -> tuple[Result, str]:
+    """Inside a kernel, returns what `read` gives and "", or else a placeholder and the example's first error."""
+    if not error:
+        try:
+            return read(), ""
+        except MediaError as failure:
+            error = str(failure)
+    return placeholder(), error
+
+
+def find_timeline(
+    path: str, template: str, start: float, end: float, fps: float, sample_rate: int, legacy_skip: bool
+) -> Timeline:
+    """The host side of `probe_timeline`; `fps` and `sample_rate` are 0 for none. Raises MediaError."""
+    clip = open_clip(path, template=template)
+    info = clip.info
+    if not info.has_video:
+        raise MediaError(path, "it has no video. Remove the row, or point it at a video file.", "no_video")
+    if sample_rate and not info.has_audio:
+        raise MediaError(path, "it has no sound, which this recipe needs. Remove the row.", "no_audio")
+    duration, times = info.duration_seconds, info.frame_seconds
+    start, bounded = (0.0 if math.isnan(start) else start), not math.isnan(end)
+    if start >= duration or (bounded and end > duration + RANGE_SLACK_SECONDS):
+        wanted = f"{start:g} to {end:g} s" if bounded else f"from {start:g} s"
+        cause = f"the time range {wanted} does not fit in its {duration:.2f} s. Correct start_seconds and end_seconds."
+        raise MediaError(path, cause, "time_range")
+
+    stop = min(end, duration) if bounded else duration
+    if fps and not (info.constant_rate and abs(info.fps - fps) < 1e-3):
+        count = max(1, math.ceil((stop - start - TIME_SLACK_SECONDS) * fps))
+        limits.check(path, "file_packets", count, f"the number of frames at {fps:g} fps")
+        shown_at = start + np.arange(count) / fps
+        frames = np.searchsorted(times, shown_at + TIME_SLACK_SECONDS, side="right") - 1
+    else:
+        first, last = np.searchsorted(times, [start - TIME_SLACK_SECONDS, end - TIME_SLACK_SECONDS])
+        if first >= last:
+            cause = f"no frame starts between {start:g} and {stop:g} s. Widen the time range."
+            raise MediaError(path, cause, "time_range")
+        frames = np.arange(first, last)
+        # Sound pairs with the first frame, which may start a little after the range does.
+        start, end = times[first], end + times[first] - start
+
+    audio_start = audio_end = 0
+    if sample_rate:
+        audio_start = round(start * sample_rate) + (_LEGACY_SKIP_SAMPLES if legacy_skip and info.audio_priming else 0)
+        audio_end = clip.audio_length(sample_rate)
+        audio_end = min(audio_end, round(end * sample_rate)) if bounded else audio_end
+    size = np.array([info.height, info.width], np.int32)
+    audio_length = np.int64(max(0, audio_end - audio_start))
+    return Timeline(frames.astype(np.int32), np.float64(fps or info.fps), size, np.int64(audio_start), audio_length)
+
+
+@kernel("probe_clip")
+def _probe(error: str, path: str, template: str, start: float, end: float, fps: float, *audio: Any) -> tuple[Any, ...]:
+    def placeholder() -> Timeline:
+        size = np.full(2, _PLACEHOLDER_SIDE, np.int32)
+        return Timeline(np.zeros(1, np.int32), np.float64(fps or 25), size, np.int64(0), np.int64(0))
+
+    timeline, error = attempt(error, lambda: find_timeline(path, template, start, end, fps, *audio), placeholder)
+    return (*timeline, error)
+
+
+def probe_timeline(
+    path: Any,
+    error: Any,
+    *,
+    template: Any,
+    start_seconds: Any = math.nan,
+    end_seconds: Any = math.nan,
+    fps: float | None = None,
+    sample_rate: int | None = None,
+    legacy_audio_skip: bool = False,
+) -> tuple[Timeline, tf.Tensor]:
+    """Reads a file's index, and returns its timeline and the error.
+
+    Args:
+        path: The file, or a folder of frames.
+        error: The example's error so far.
+        template: The names of the frames in a folder.
+        start_seconds: Where the range starts, or NaN.
+        end_seconds: Where it ends, or NaN.
+        fps: If given, frame k is the one on screen k / fps after the start. A file at that rate keeps its frames.
+        sample_rate: The rate at which to count samples; the file must then have sound.
+        legacy_audio_skip: Starts the sound 1024 samples late, if the file marks priming samples.
+    """
+    specs = Timeline(
+        frames=tf.TensorSpec([None], tf.int32),
+        fps=tf.TensorSpec([], tf.float64),
+        size=tf.TensorSpec([2], tf.int32),
+        audio_start=tf.TensorSpec([], tf.int64),
+        audio_length=tf.TensorSpec([], tf.int64),
+    )
+    settings = (float(fps or 0), sample_rate or 0, legacy_audio_skip)
+    *timeline, error = _probe(error, path, template, start_seconds, end_seconds, *settings, returns=[*specs, _ERROR])
+    return Timeline(*timeline), error
+
+
+@kernel("decode_frames")
+def _decode_frames(
+    error: str,
+    path: str,
+    template: str,
+    numbers: np.ndarray,
+    scaled_size: np.ndarray,
+    method: str,
+    box: np.ndarray,
+    flipped: bool,
+) -> tuple[np.ndarray, str]:
+    top, left, height, width = box.tolist()
+    size = (int(scaled_size[0]), int(scaled_size[1]))
+    shape = (*numbers.shape, height, width, 3)
+
+    def read() -> np.ndarray:
+        limits.check(path, "example_frames", numbers.size, "the number of frames in the example")
+        limits.check(path, "example_bytes", math.prod(shape), "the example's size in bytes")
+        limits.check(path, "frame_pixels", math.prod(size), "the number of pixels in a resized frame")
+        clip = open_clip(path, template=template)
+        out = buffers.empty((numbers.size, height, width, 3), np.uint8)
+        places: dict[int, list[int]] = {}
+        for place, number in enumerate(numbers.ravel().tolist()):
+            places.setdefault(number, []).append(place)
+        wanted = sorted(places)
+        scales = size != (clip.info.height, clip.info.width)
+        if scales and method in resizing.METHODS:
+            scratch = buffers.empty((*size, 3), np.uint8)
+            whole = (resizing.resize_frame(frame, size, method, scratch) for frame in clip.frames(wanted))
+            frames: Any = (frame[top : top + height, left : left + width] for frame in whole)
+        else:
+            frames = clip.frames(wanted, size=size if scales else None, box=(top, left, height, width))
+        for number, frame in zip(wanted, frames, strict=True):
+            first, *repeats = places[number]
+            if flipped:
+                cv2.flip(frame, 1, dst=out[first])
+            else:
+                out[first] = frame
+            for place in repeats:
+                out[place] = out[first]
+        return out.reshape(shape)
+
+    def placeholder() -> np.ndarray:
+        # A plan that was refused for its size must not be filled with zeros either.
+        too_large = math.prod(shape) > limits.current().example_bytes
+        return buffers.zeros((*numbers.shape, 0, 0, 3) if too_large else shape, np.uint8)
+
+    return attempt(error, read, placeholder)
+
+
+def decode_frames(
+    path: Any, error: Any, numbers: tf.Tensor, *, template: Any, scaled_size: Any, method: Any, box: Any, flipped: Any
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Decodes each distinct frame once, and returns uint8 [*numbers.shape, height, width, 3] and the error.
+
+    Args:
+        path: The file, or a folder of frames.
+        error: The example's error so far.
+        numbers: int32 frame numbers, of any shape and order.
+        template: The names of the frames in a folder.
+        scaled_size: int32 [2], to which each frame is scaled first.
+        method: "opencv", "pillow", or "ffmpeg" to scale, antialiased, during colour conversion.
+        box: int32 (top, left, height, width) to keep of the scaled frame.
+        flipped: Whether to mirror the result.
+    """
+    spec = tf.TensorSpec([*numbers.shape, None, None, 3], tf.uint8)
+    return _decode_frames(error, path, template, numbers, scaled_size, method, box, flipped, returns=[spec, _ERROR])
+
+
+@kernel("decode_audio")
+def _decode_audio(error: str, path: str, rate: int, start: int, count: int) -> tuple[np.ndarray, str]:
+    def read() -> np.ndarray:
+        samples = open_clip(path).audio(rate, start, count)
+        if len(samples) != count:
+            raise MediaError(path, "its sound ends before its index says. Download it again.", "truncated")
+        return samples
+
+    return attempt(error, read, lambda: np.zeros(count, np.float32))
+
+
+def decode_audio(path: Any, error: Any, *, rate: Any, start: Any, count: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns `count` mono float32 samples from sample `start`, and the error."""
+    return _decode_audio(error, path, rate, start, count, returns=[tf.TensorSpec([None], tf.float32), _ERROR])
+
+
+@kernel("decode_image")
+def _decode_image(error: str, path: str, orient: bool) -> tuple[np.ndarray, str]:
+    shape = (_PLACEHOLDER_SIDE, _PLACEHOLDER_SIDE, 3)
+    return attempt(error, lambda: images.read_image(path, orient=orient), lambda: np.zeros(shape, np.uint8))
+
+
+def decode_image(path: Any, error: Any, *, orient: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns uint8 [H, W, 3], turned by its EXIF orientation if `orient`, and the error."""
+    return _decode_image(error, path, orient, returns=[tf.TensorSpec([None, None, 3], tf.uint8), _ERROR])

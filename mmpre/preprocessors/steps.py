@@ -1,0 +1,174 @@
+"""What a step is, and the helpers that every step uses."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import gin
+import seqio
+import tensorflow as tf
+
+from mmpre.errors import ConfigError, check_choice
+from mmpre.finishing import Finish
+from mmpre.manifests.rows import Rows
+from mmpre.ops import pixels, seeds
+
+Example = dict[str, Any]
+Reader = TypeVar("Reader", bound=Callable[..., Rows])
+
+STAGES = ("plan", "pack", "decode", "tensor", "batch")
+_SUPPLIED = ("seed", "training", "split")
+
+# Given in place of a dataset, it makes a step return itself as a `Step`, with gin's values filled in.
+BIND = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """A step's function with its settings resolved."""
+
+    name: str
+    stage: str
+    only: str | None
+    function: Callable[..., Any]
+    settings: Mapping[str, Any]
+    occurrence: int = 0
+
+    def runs_on(self, split: str) -> bool:
+        return self.only is None or (self.only == "training") == (split == "train")
+
+    def call(self, data: Any, split: str, seed: tf.Tensor | None = None) -> Any:
+        """Returns whatever the function does, which may be a `Finish` that is yet to be applied."""
+        supplied: dict[str, Any] = {"training": split == "train", "split": split}
+        wanted = inspect.signature(self.function).parameters
+        if "seed" in wanted:
+            supplied["seed"] = step_seed(data, self.name, self.occurrence) if seed is None else seed
+        return self.function(data, **{name: supplied[name] for name in supplied if name in wanted}, **self.settings)
+
+    def apply(self, example: Example, split: str, seed: tf.Tensor | None = None) -> Example:
+        """Returns the example after the step."""
+        if not self.runs_on(split):
+            return example
+        result = self.call(example, split, seed)
+        return apply_finish(example, result) if isinstance(result, Finish) else result
+
+
+def step(stage: str, *, only: Literal["training", "evaluation"] | None = None) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a function over one feature dict into a gin-configurable seqio preprocessor of the same name.
+
+    The function takes the example, then keyword-only settings. If it names `seed`, `training` or `split`, the pipeline
+    supplies them. It returns a new dict and never raises on data (see `reject`).
+
+    The result can be listed in a recipe, or called by itself on a dataset or on one example, with its settings and
+    optionally `split` (default "train") and, for one example, `seed`.
+
+    Args:
+        stage: Where in a recipe it may stand.
+            "plan": draws what to decode, from the row and the file's header.
+            "pack": takes a finite dataset, one window of planned good examples, and returns a dataset of merged plans.
+            "decode": reads what was planned.
+            "tensor": works on decoded data. It may return a `Finish` in place of the example.
+            "batch": takes a padded batch, whose `seed` is one [2] tensor, and keeps `id`, `row` and `valid` as long as
+                the batch.
+        only: Leaves the step out of the other kind of split.
+    """
+    check_choice("stage", stage, STAGES)
+    if only is not None:
+        check_choice("value of `only`", only, ("training", "evaluation"))
+
+    def register(function: Callable[..., Any]) -> Any:
+        def preprocessor(dataset: Any, *, split: str = "train", seed: Any = None, **settings: Any) -> Any:
+            bound = Step(function.__name__, stage, only, function, settings)
+            if dataset is BIND:
+                return bound
+            if isinstance(dataset, Mapping):
+                return bound.apply(dict(dataset), split, seed)
+            if stage == "pack":
+                return bound.call(dataset, split)
+            if "seed" in dataset.element_spec:
+                return seqio.map_over_dataset(lambda example: bound.apply(example, split))(dataset)
+            return seqio.map_over_dataset(num_seeds=1)(lambda example, seed: bound.apply(example, split, seed))(dataset)
+
+        for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
+            setattr(preprocessor, attribute, getattr(function, attribute))
+        own = list(inspect.signature(preprocessor).parameters.values())[:3]
+        settings = [
+            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for parameter in list(inspect.signature(function).parameters.values())[1:]
+            if parameter.name not in _SUPPLIED
+        ]
+        preprocessor.__dict__.update(__signature__=inspect.Signature([*own, *settings]), mmpre_stage=stage)
+        return configurable(preprocessor, denylist=[parameter.name for parameter in own])
+
+    return register
+
+
+def source(reader: Reader) -> Reader:
+    """Lets recipes name a manifest reader, and set its options, in gin. The reader itself is left as it is."""
+
+    @functools.wraps(reader)
+    def read(*arguments: Any, **options: Any) -> Rows:
+        return reader(*arguments, **options)
+
+    read.__dict__["__signature__"] = inspect.signature(reader)
+    configurable(read, denylist=["manifest", "split", "root", "labels"])
+    return reader
+
+
+def configurable(function: Callable[..., Any], *, denylist: list[str] | None = None) -> Any:
+    """Registers a function with gin, even after a trainer has locked its own config. Ours are named `mmpre.NAME`."""
+    module = "mmpre" if function.__module__.startswith("mmpre.") else None
+    with gin.unlock_config():
+        return gin.configurable(function.__name__, module=module, denylist=denylist)(function)
+
+
+def step_seed(example: Mapping[str, Any], name: str, occurrence: int = 0) -> tf.Tensor:
+    """Returns the stateless seed, int64 [2], of the step `name` for this example, epoch and run seed."""
+    return seeds.fold(example["seed"], f"{name}#{occurrence}")
+
+
+def error_of(example: Mapping[str, Any]) -> tf.Tensor:
+    """Returns why the example is bad, or "" while it is good. Kernels take it so that they can skip their work."""
+    return tf.convert_to_tensor(example.get("error", ""))
+
+
+def reject(example: Example, condition: Any, message: str, *values: Any) -> Example:
+    """Marks the example as a bad row if `condition` holds and it is not bad already.
+
+    The pipeline adds the manifest's line and the file to the message.
+
+    Args:
+        example: The step's features, which must keep their shapes whatever the condition.
+        condition: Scalar bool.
+        message: Cause and remedy, with a `{}` for each value.
+        *values: Scalars, which may be tensors. Floats are shown with two decimals.
+    """
+    first, *rest = message.split("{}") if values else [message]
+    parts = [first]
+    for value, text in zip(values, rest, strict=True):
+        parts += [_as_text(value), text]
+    error = error_of(example)
+    return {**example, "error": tf.where(tf.logical_and(condition, error == ""), tf.strings.join(parts), error)}
+
+
+def _as_text(value: Any) -> Any:
+    if not tf.is_tensor(value):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    if value.dtype == tf.string:
+        return value
+    return tf.strings.as_string(value, precision=2 if value.dtype.is_floating else -1)
+
+
+def require_before(example: Mapping[str, Any], key: str, later_step: str) -> None:
+    """Raises ConfigError, at build time, if `later_step` has run already, as its feature `key` shows."""
+    if key in example:
+        raise ConfigError(f"It must come before {later_step}. Swap them in the recipe.")
+
+
+def apply_finish(example: Example, finish: Finish) -> Example:
+    """Finishes one example's frames now, rather than when its batch is stacked."""
+    rest = dict(example)
+    index = rest.pop(finish.index_key) if finish.index_key else None
+    return {**rest, finish.key: pixels.finish_frames(example[finish.key], finish, index)}
