@@ -1,1 +1,49 @@
-"""The PyTorch bridge. Importing it does not import TensorFlow."""
+"""The PyTorch bridge, and helpers for a training loop. Importing it does not import TensorFlow."""
+
+import importlib.util
+
+if importlib.util.find_spec("torch") is None:
+    raise ModuleNotFoundError("mmpre.torch needs PyTorch: pip install 'mmpre[torch]'", name="torch")
+
+from mmpre.torch.checkpoints import Checkpoints, load_weights
+from mmpre.torch.distributed import (
+    gather,
+    get_rank,
+    get_world_size,
+    init_distributed,
+    is_main_process,
+    seed_everything,
+    seed_worker,
+    shared_seed,
+    worker_seed,
+)
+from mmpre.torch.logs import main_process_logging
+from mmpre.torch.meters import Meter, Meters
+from mmpre.torch.optimization import MixedPrecision, cosine_schedule, count_parameters, grad_norm, weight_decay_groups
+from mmpre.torch.tensors import interpolate_pos_encoding, sample_embedding, unnormalize, unpatchify
+
+__all__ = [
+    "Checkpoints",
+    "Meter",
+    "Meters",
+    "MixedPrecision",
+    "cosine_schedule",
+    "count_parameters",
+    "gather",
+    "get_rank",
+    "get_world_size",
+    "grad_norm",
+    "init_distributed",
+    "interpolate_pos_encoding",
+    "is_main_process",
+    "load_weights",
+    "main_process_logging",
+    "sample_embedding",
+    "seed_everything",
+    "seed_worker",
+    "shared_seed",
+    "unnormalize",
+    "unpatchify",
+    "weight_decay_groups",
+    "worker_seed",
+]
