@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,8 @@ class Rows:
         root: What relative paths are joined to.
         file_columns: The columns that name files: none (""), one, or several joined by PATH_SEPARATOR.
         class_names: The name of each label id, or () if the labels are plain numbers or absent.
+        has_splits: Whether the manifest says which split a row is in. If not, every split gets all its rows.
+        settings: The reader's arguments, given or found, that a copy of the manifest needs to be read the same way.
     """
 
     columns: Mapping[str, np.ndarray]
@@ -43,6 +46,8 @@ class Rows:
     root: str
     file_columns: tuple[str, ...] = ("path",)
     class_names: tuple[str, ...] = ()
+    has_splits: bool = False
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)
