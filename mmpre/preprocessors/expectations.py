@@ -1,0 +1,50 @@
+"""What the steps for picture with sound check about their settings and their input."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from mmpre.errors import ConfigError
+from mmpre.ops.timing import as_float64
+from mmpre.preprocessors.steps import Example, reject
+
+FPS = 25.0
+SAMPLE_RATE = 16000
+
+
+def expect_rates(example: Example, **rates: float) -> Example:
+    """Rejects an example whose `fps` or `sample_rate` is not the one that a step was told.
+
+    Steps take rates as settings because their outputs' shapes depend on them.
+    """
+    for key, rate in rates.items():
+        if not rate > 0:
+            raise ConfigError(f"{key} must be positive, not {rate!r}.")
+        if key in example:
+            message = (
+                f"it is read with {key} {{}}, but a later step expects {rate:g}. Set the macro {key.upper()}, "
+                f"or give probe_clip and every later step the same {key}."
+            )
+            example = reject(example, tf.abs(as_float64(example[key]) - rate) > 1e-3, message, example[key])
+    return example
+
+
+def is_on(probability: float) -> bool:
+    """Returns whether a random step can fire at all. Raises ConfigError unless the probability is from 0 to 1."""
+    if not 0 <= probability <= 1:
+        raise ConfigError(f"A probability must be from 0 to 1, not {probability!r}.")
+    return probability > 0
+
+
+def length_of(values: tf.Tensor, axis: int) -> Any:
+    """Returns the length of an axis: an int if it is static, else a tensor."""
+    return tf.shape(values)[axis] if values.shape[axis] is None else values.shape[axis]
+
+
+def early(operation: Callable[..., tf.Tensor], *lengths: Any) -> Any:
+    """Runs an operation on lengths while the graph is built, if they are static, so that shapes can depend on it."""
+    if any(tf.is_tensor(length) for length in lengths):
+        return operation(*lengths)
+    with tf.init_scope():
+        return operation(*lengths).numpy()
