@@ -1,0 +1,84 @@
+"""The score of video classification: accuracy over videos, from the mean softmax of their views."""
+
+from typing import Any, Self
+
+import clu.metrics
+import clu.values
+import flax.struct
+import numpy as np
+from scipy.special import softmax
+
+from mmpre.errors import ConfigError
+
+
+@flax.struct.dataclass
+class MultiViewAccuracy(clu.metrics.Metric):
+    """Top-1 and top-5 accuracy in percent.
+
+    It is computed on the host, from anything that `np.asarray` takes; call it outside `jax.jit`. Metrics of several
+    batches or ranks merge in any grouping, and can be pickled. Of several results for one (row, view, crop), the first
+    counts.
+
+    Attributes:
+        parts: For each batch: keys [n, 3], labels [n], and the sum [n, classes] and number [n] of softmax outputs.
+    """
+
+    parts: tuple[tuple[np.ndarray, ...], ...] = ()
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls()
+
+    @classmethod
+    def from_model_output(
+        cls, logits: Any, *, label: Any, row: Any, valid: Any = None, view: Any = 0, crop: Any = 0, **_: Any
+    ) -> Self:
+        """Takes one batch. Other keywords are ignored, so a whole batch can be passed with `**batch`.
+
+        Args:
+            logits: [B, classes], or [B, views x crops, classes] for all of a video's views at once.
+            label: [B]. A video labelled -1 gets `scores`, but does not count towards the accuracy.
+            row: [B] integers that tell the videos apart.
+            valid: [B] bool. Other slots are ignored.
+            view: [B] or one integer, if a video's views come in separate slots or calls.
+            crop: Likewise.
+        """
+        logits, label = np.asarray(logits, np.float64), np.asarray(label, np.int64)
+        valid = np.ones(label.shape, bool) if valid is None else np.asarray(valid, bool)
+        if logits.ndim not in (2, 3) or not label.shape == valid.shape == np.shape(row) == logits.shape[:1]:
+            raise ConfigError(
+                f"The logits have shape {logits.shape}, label {label.shape}, row {np.shape(row)} and valid "
+                f"{valid.shape}. Give [B, classes] or [B, views x crops, classes], and [B] for the others."
+            )
+        if (label[valid] >= logits.shape[-1]).any():
+            raise ConfigError(f"A label is {label[valid].max()}, but the logits have only {logits.shape[-1]} classes.")
+        keys = np.stack(np.broadcast_arrays(*(np.asarray(key, np.int64) for key in (row, view, crop))), axis=1)
+        views = softmax((logits if logits.ndim == 3 else logits[:, None])[valid], axis=-1)
+        return cls(((keys[valid], label[valid], views.sum(axis=1), np.full(len(views), views.shape[1])),))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.parts + other.parts)
+
+    def scores(self) -> dict[str, np.ndarray]:
+        """Returns, in order of row: `row` [N], `label` [N] and `probabilities` [N, classes], the mean softmax."""
+        if not self.parts:
+            return {"row": np.zeros(0, np.int64), "label": np.zeros(0, np.int64), "probabilities": np.zeros((0, 0))}
+        keys, labels, sums, counts = (np.concatenate(field) for field in zip(*self.parts, strict=True))
+        keys, first = np.unique(keys, axis=0, return_index=True)
+        rows, starts = np.unique(keys[:, 0], return_index=True)
+        means = np.add.reduceat(sums[first], starts) / np.add.reduceat(counts[first], starts)[:, None]
+        return {"row": rows, "label": labels[first][starts], "probabilities": means}
+
+    def compute(self) -> dict[str, float]:
+        """Returns `top1` and `top5`; NaN if no labelled video was scored. Of equal classes the lower ranks first."""
+        scores = self.scores()
+        labelled = scores["label"] >= 0
+        if not labelled.any():
+            return {"top1": float("nan"), "top5": float("nan")}
+        probabilities = scores["probabilities"][labelled]
+        hits = np.argsort(-probabilities, axis=1, kind="stable")[:, :5] == scores["label"][labelled, None]
+        hits &= ~np.isnan(probabilities).any(axis=1, keepdims=True)
+        return {f"top{k}": 100 * float(hits[:, :k].any(axis=1).mean()) for k in (1, 5)}
+
+    def compute_value(self) -> dict[str, clu.values.Scalar]:
+        return {name: clu.values.Scalar(score) for name, score in self.compute().items()}

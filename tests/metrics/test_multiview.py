@@ -1,0 +1,64 @@
+import functools
+import pickle
+
+import clu.metrics
+import numpy as np
+import pytest
+
+from mmpre.errors import ConfigError
+from mmpre.metrics import MultiViewAccuracy
+
+score = MultiViewAccuracy.from_model_output
+
+
+def test_views_are_averaged_after_the_softmax():
+    # The mean of the logits would choose class 0.
+    logits = np.array([[[100, 0], [0, 4], [0, 4]]])
+    assert score(logits, label=[1], row=[0]).compute() == {"top1": 100, "top5": 100}
+
+
+def test_top1_and_top5_count_ranks():
+    logits = np.tile(-np.arange(8), (4, 1))
+    assert score(logits, label=[0, 1, 4, 5], row=range(4), id="ignored").compute() == {"top1": 25, "top5": 75}
+
+
+def test_ranks_merge_to_the_whole_and_padding_is_ignored():
+    random = np.random.default_rng(0)
+    logits, labels = random.normal(size=(10, 6, 9)), random.integers(0, 9, 10)
+    whole = score(logits, label=labels, row=np.arange(10))
+    padding = score(logits[:2], label=[0, 99], row=[0, 77], valid=[False, False])
+    ranks = [score(logits[rank::3], label=labels[rank::3], row=np.arange(10)[rank::3]) for rank in range(3)]
+    merged = functools.reduce(MultiViewAccuracy.merge, pickle.loads(pickle.dumps([padding, *ranks])), whole.empty())
+    assert merged.compute() == whole.compute()
+    np.testing.assert_allclose(merged.scores()["probabilities"], whole.scores()["probabilities"])
+
+
+def test_the_first_result_of_a_view_and_crop_counts():
+    logits = np.log([[0.9, 0.1], [0.5, 0.5], [0.01, 0.99]])
+    metric = score(logits, label=[0] * 3, row=[5] * 3, view=[1, 11, 1], crop=[11, 1, 11])
+    np.testing.assert_allclose(metric.scores()["probabilities"], [[0.7, 0.3]])
+
+
+def test_unlabelled_videos_get_scores_but_do_not_count():
+    metric = score([[1, 0], [0, 1]], label=[-1, 1], row=[8, 3])
+    assert metric.scores()["row"].tolist() == [3, 8]
+    assert metric.compute()["top1"] == 100
+
+
+def test_nothing_scored_is_nan_and_nan_logits_are_wrong():
+    assert np.isnan(MultiViewAccuracy.empty().compute()["top1"])
+    assert np.isnan(score([[1, 0]], label=[0], row=[0], valid=[False]).compute()["top5"])
+    assert score([[np.nan, 0]], label=[0], row=[0]).compute() == {"top1": 0, "top5": 0}
+
+
+def test_it_works_in_a_collection():
+    collection = clu.metrics.Collection.create(accuracy=MultiViewAccuracy)
+    update = collection.single_from_model_output(logits=np.eye(2), label=[0, 0], row=[0, 1])
+    assert collection.empty().merge(update).compute()["accuracy"] == {"top1": 50, "top5": 100}
+
+
+def test_logits_that_do_not_fit_are_refused():
+    with pytest.raises(ConfigError, match=r"shape \(12, 5\), label \(2,\)"):
+        score(np.zeros((12, 5)), label=[0, 1], row=[0, 1])
+    with pytest.raises(ConfigError, match="label is 7, but the logits have only 5"):
+        score(np.zeros((1, 5)), label=[7], row=[0])
