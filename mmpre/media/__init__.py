@@ -1,1 +1,7 @@
 """Bytes to arrays: probe, frames, audio and images. No TensorFlow."""
+
+from mmpre.media.clips import MediaInfo
+from mmpre.media.images import read_image
+from mmpre.media.reading import probe, read_audio, read_frames
+
+__all__ = ["MediaInfo", "probe", "read_audio", "read_frames", "read_image"]

@@ -1,0 +1,110 @@
+"""Places a stream's packets of sound on the video's clock, decoding as little as it can."""
+
+import contextlib
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+
+from mmpre.media.blobs import Blob
+from mmpre.media.clips import corrupt
+from mmpre.media.containers import Budget
+from mmpre.media.index import Audio
+from mmpre.media.packets import PacketReader, new_decoder
+from mmpre.media.scanning import NO_STAMP, Scan, marked_samples
+
+_FIXED_FRAME_CODECS = frozenset({"aac", "aac_latm", "mp2", "mp3", "ac3", "amr_nb", "amr_wb"})
+_HIGHEST_RATE = 1 << 22
+_SMALLEST_GAP_SECONDS = 0.008  # Timestamps that are off by less are taken for jitter.
+_RESTART_SECONDS = 1.0  # A clock that goes back by more was restarted, as where recordings were joined.
+# Samples in an Opus frame, by the configuration in the packet's first five bits (RFC 6716, section 3.1).
+_OPUS_FRAME_SAMPLES = np.array([480, 960, 1920, 2880] * 3 + [480, 960] * 2 + [120, 240, 480, 960] * 4)
+
+
+def index_audio(blob: Blob, scan: Scan, format_name: str, origin_seconds: Fraction | None) -> Audio:
+    """Returns a stream's index. Sample 0 lies at `origin_seconds` on the container's clock, or else is the first."""
+    frame, frame_bytes = _first_frame(blob, scan)
+    rate, time_base = frame.sample_rate, scan.stream.time_base
+    if not 0 < rate <= _HIGHEST_RATE:
+        raise corrupt(blob.name, f"its sample rate is given as {rate}")
+    counts = _sample_counts(blob, scan, format_name, frame.samples, frame_bytes)
+    # The container counts at the rate that it declares, which for HE-AAC may be half the true one.
+    priming = marked_samples(scan.first)[0] * rate // (scan.track.settings.get("sample_rate") or rate)
+    # Leading packets that an edit list hides are part of the priming.
+    counts = np.where(scan.hidden & (np.arange(len(counts)) > scan.hidden.argmin()), 0, counts)
+    stamps = np.where(scan.pts == NO_STAMP, scan.dts, scan.pts)
+    if stamps[0] == NO_STAMP:
+        stamps = np.zeros_like(stamps[:1])
+    starts = _place(stamps, counts, float(time_base * rate), rate)
+    begin_seconds = int(stamps[0]) * time_base + Fraction(priming, rate)
+    if time_base * rate > 1 and time_base <= Fraction(1, 1000):  # It was rounded to the clock, so round back.
+        begin_seconds = int(stamps[0]) * time_base + int(Fraction(priming, rate) / time_base + 0.5) * time_base
+    begin = 0 if origin_seconds is None else round((begin_seconds - origin_seconds) * rate)
+    if abs(begin) > 2**48 or not counts.any():
+        raise corrupt(blob.name, "its sound has no usable timestamps")
+    starts += begin - priming
+    end = max(0, int((starts + counts)[counts > 0].max()) - scan.padding)
+    return Audio(scan.track, scan.codec, rate, frame.layout.nb_channels, priming, starts, counts, begin, end)
+
+
+def _first_frame(blob: Blob, scan: Scan) -> tuple[Any, int]:
+    """Returns the first frame that decodes, and its packet's size. Headers can be wrong about rate and channels."""
+    decoder = new_decoder(blob, scan.track, flags2="+skip_manual")
+    with contextlib.suppress(av.FFmpegError):
+        if frames := decoder.decode(scan.first):
+            return frames[0], scan.first.size
+    with PacketReader(blob, scan.track) as reader:
+        for packet in reader.read(1, 32):
+            with contextlib.suppress(av.FFmpegError):
+                if frames := decoder.decode(packet):
+                    return frames[0], packet.size
+    raise corrupt(blob.name, "its sound cannot be decoded")
+
+
+def _sample_counts(blob: Blob, scan: Scan, format_name: str, frame_samples: int, frame_bytes: int) -> np.ndarray:
+    """Returns how many samples each packet decodes to. Stored durations are rounded, or stretched over gaps."""
+    if scan.codec in _FIXED_FRAME_CODECS:
+        return np.full(len(scan.pts), frame_samples)
+    if scan.codec.startswith("pcm_") and scan.codec not in ("pcm_dvd", "pcm_bluray"):
+        return scan.track.sizes // (frame_bytes // frame_samples)
+    if scan.codec == "opus" and format_name != "mpegts":
+        code = scan.heads >> 8 & 3
+        return _OPUS_FRAME_SAMPLES[scan.heads >> 11] * np.where(code == 3, scan.heads & 0x3F, (code + 3) // 2)
+    if format_name == "flac":
+        return scan.durations
+    decoder = new_decoder(blob, scan.track, flags2="+skip_manual")
+    budget = Budget(blob.name)
+    counts = np.zeros(len(scan.pts), np.int64)
+    with PacketReader(blob, scan.track) as reader:
+        for number, packet in enumerate(reader.read(0, len(counts))):
+            budget.check()
+            try:
+                counts[number] = sum(frame.samples for frame in decoder.decode(packet))
+            except av.FFmpegError as error:
+                if counts.any():
+                    raise corrupt(blob.name, f"audio packet {number} cannot be decoded") from error
+    return counts
+
+
+def _place(stamps: np.ndarray, counts: np.ndarray, samples_per_tick: float, rate: int) -> np.ndarray:
+    """Returns where each packet starts, from the first: right after the one before, unless its time says otherwise.
+
+    Only a lasting offset, larger than the timestamps' own noise, opens a gap or makes packets overlap.
+    """
+    unbroken = np.cumsum(counts) - counts
+    timed = np.flatnonzero((stamps != NO_STAMP) & (counts[: len(stamps)] > 0))
+    drift = (stamps[timed].astype(np.float64) - stamps[0]) * samples_per_tick - unbroken[timed]
+    tolerance = max(_SMALLEST_GAP_SECONDS * rate, samples_per_tick)
+    if len(drift) < 2 or np.abs(drift).max() <= tolerance:
+        return unbroken
+    tolerance = max(tolerance, 4 * float(np.median(np.abs(np.diff(drift)))) if len(drift) > 8 else 0)
+    lasting = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(drift, 4, "edge"), 9), axis=1)
+    jumps = np.zeros_like(unbroken)
+    level = 0.0
+    for packet, offset in zip(timed.tolist(), np.clip(lasting, -(2**48), 2**48).tolist(), strict=True):
+        if abs(offset - level) > tolerance:
+            if offset - level > -_RESTART_SECONDS * rate:
+                jumps[packet] = round(offset - level)
+            level = offset
+    return unbroken + np.cumsum(jumps)

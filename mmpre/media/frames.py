@@ -1,0 +1,187 @@
+"""Decodes chosen frames of an indexed video.
+
+Each packet goes to the decoder under its own number in place of a timestamp, so every frame that comes out says
+which it is. A frame that is missing, out of order or patched up by the decoder is never passed on.
+"""
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from mmpre import limits
+from mmpre.errors import MediaError
+from mmpre.media.blobs import Blob
+from mmpre.media.clips import Box, Size, corrupt, crop
+from mmpre.media.containers import Budget
+from mmpre.media.index import PLACEHOLDER_BYTES, Video
+from mmpre.media.packets import PacketReader, new_decoder
+
+_DEEPEST_REORDER = 15
+# Others gain nothing, or (AV1, VP9) mean something else by it.
+_SKIPPING_CODECS = frozenset({"h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4"})
+
+
+class _Undecodable(Exception):
+    """A run of packets did not give exactly the frames that the index promises."""
+
+
+def read_pictures(
+    blob: Blob, video: Video, numbers: np.ndarray, size: Size | None, box: Box | None
+) -> Iterator[np.ndarray]:
+    """Yields frames as `Clip.frames` does."""
+    height, width = size or (video.height, video.width)
+    limits.check(blob.name, "frame_pixels", max(height * width, video.height * video.width), "a frame's pixel count")
+    transpose, reverse_rows, reverse_columns = video.turn
+    if transpose:
+        height, width = width, height
+    reformat = VideoReformatter().reformat
+    for frame in decode_frames(blob, video, numbers):
+        try:
+            plane = reformat(frame, width, height, "rgb24", threads=1).planes[0]
+        except av.FFmpegError as error:
+            cause = f"has pixels that cannot be converted to RGB ({error.strerror}). Convert it to yuv420p."
+            raise MediaError(blob.name, cause, "unsupported") from error
+        if (line_size := plane.line_size) > 0:
+            picture = np.ndarray((height, width, 3), np.uint8, plane, 0, (line_size, 3, 1))
+        else:  # RGB that is stored bottom up.
+            picture = reformat(frame, format="rgb24").to_ndarray()
+        if transpose:
+            picture = picture.swapaxes(0, 1)
+        if reverse_rows or reverse_columns:
+            picture = picture[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
+        yield crop(picture, box)
+
+
+def decode_frames(blob: Blob, video: Video, numbers: np.ndarray) -> Iterator[av.VideoFrame]:
+    """Yields the decoded frames with these ascending, distinct numbers."""
+    with PacketReader(blob, video.track) as reader:
+        decoding = _Decoding(blob, video, reader)
+        for start, stop, wanted in plan_runs(blob.name, video, numbers):
+            # Key frames are not always what they claim, and strict decoding minds some harmless flaws. So a run that
+            # fails is tried again with every frame checked, from the key frame before, and then from the start.
+            attempts = [(start, False), *((key, True) for key in starting_keys(video, start))]
+            for attempt, (key, careful) in enumerate(attempts, 1):
+                try:
+                    yield from decoding.run(key, stop, wanted, careful)
+                    break
+                except (_Undecodable, av.FFmpegError) as error:
+                    if attempt == len(attempts):
+                        raise corrupt(blob.name, f"frame {wanted[0]} cannot be decoded intact") from error
+
+
+def starting_keys(video: Video, key: int) -> list[int]:
+    """Returns the packets to try decoding from, in turn: this key frame, the one before, and the first."""
+    earlier = int(video.keys[max(0, np.searchsorted(video.keys, key) - 1)])
+    return list(dict.fromkeys((key, earlier, 0)))
+
+
+def plan_runs(name: str, video: Video, numbers: np.ndarray) -> list[tuple[int, int, collections.deque[int]]]:
+    """Returns the runs of packets (start, stop) that must be decoded, each with the frames that it is to give."""
+    shown = np.flatnonzero(video.numbers >= 0)
+    by_number = shown[np.argsort(video.numbers[shown], kind="stable")]
+    packets = by_number[np.searchsorted(video.numbers[by_number], numbers).clip(max=len(shown) - 1)]
+    if (video.numbers[packets] != numbers).any():
+        raise MediaError(name, "keeps only a time range, and a frame outside it was asked for.", "out_of_range")
+    keys = np.searchsorted(video.keys, packets, "right") - 1
+    # In an open group, frames that follow a key frame but are shown before it refer to the group before.
+    keys -= (video.numbers[video.keys[keys]] > numbers) & (keys > 0)
+    stops = packets + 1
+    if not video.skippable:  # A frame's second field is a packet that shows nothing itself.
+        stops = np.append(shown, len(video.numbers))[np.searchsorted(shown, stops)]
+    runs: list[tuple[int, int, collections.deque[int]]] = []
+    for number, start, stop in zip(numbers.tolist(), video.keys[keys].tolist(), stops.tolist(), strict=True):
+        wanted: collections.deque[int] = collections.deque()
+        if runs and start <= runs[-1][1]:
+            earlier_start, earlier_stop, wanted = runs.pop()
+            start, stop = min(start, earlier_start), max(stop, earlier_stop)
+        wanted.append(number)
+        runs.append((start, stop, wanted))
+    return runs
+
+
+class _Decoding:
+    """One read of one video."""
+
+    def __init__(self, blob: Blob, video: Video, reader: PacketReader) -> None:
+        self._blob = blob
+        self._video = video
+        self._reader = reader
+        self._budget = Budget(blob.name)
+        self._idle_decoder: Any = None
+
+    def run(self, start: int, stop: int, wanted: collections.deque[int], careful: bool) -> Iterator[av.VideoFrame]:
+        """Yields the wanted frames from a run of packets, taking each off `wanted`. A careful run skips none."""
+        numbers = self._video.numbers[start:stop].tolist()
+        remaining = set(wanted)
+        first = min(numbers[0], wanted[0])
+        due = iter(sorted(number for number in numbers if number >= max(first, 0)))
+        # A frame may be predicted from one that is shown later, so it waits until all decoded before it have passed.
+        latest = np.maximum.accumulate(self._video.numbers[start:stop]).tolist()
+        waiting: collections.deque[tuple[int, av.VideoFrame]] = collections.deque()
+        previous = -1
+        for frame in self._decode(start, numbers, remaining, careful):
+            if frame.pts is None or not 0 <= frame.pts < len(numbers):
+                raise _Undecodable
+            number = numbers[frame.pts]
+            if number < first or number == previous >= 0:
+                continue
+            if frame.is_corrupt:
+                raise _Undecodable
+            if number < 0:
+                continue
+            if number < previous or (careful and number != next(due, None)):
+                raise _Undecodable
+            previous = number
+            if number in remaining:
+                if len(waiting) == len(wanted) or number != wanted[len(waiting)]:
+                    raise _Undecodable
+                waiting.append((latest[frame.pts], frame))
+            while waiting and waiting[0][0] <= number:
+                wanted.popleft()
+                yield waiting.popleft()[1]
+        if len(waiting) != len(wanted) or (careful and next(due, None) is not None):
+            raise _Undecodable
+        for _, frame in waiting:
+            wanted.popleft()
+            yield frame
+
+    def _decode(self, start: int, numbers: list[int], wanted: set[int], careful: bool) -> Iterator[av.VideoFrame]:
+        video = self._video
+        decoder, self._idle_decoder = self._idle_decoder, None
+        if decoder is None or careful:
+            decoder = self._new_decoder(careful)
+        skips = video.skippable and video.codec in _SKIPPING_CODECS and not careful
+        skipping = False
+        decode, check_budget = decoder.decode, self._budget.check
+        for place, packet in enumerate(self._reader.read(start, start + len(numbers))):
+            check_budget()
+            if skips and skipping == (numbers[place] in wanted):
+                skipping = not skipping
+                decoder.skip_frame = "NONREF" if skipping else "DEFAULT"
+            packet.pts, packet.dts = place, None
+            try:
+                yield from decode(packet)
+            except av.FFmpegError:
+                # Nothing that is wanted rests on a placeholder, or on what belongs before the run's key frame.
+                is_placeholder = numbers[place] < 0 and packet.size <= PLACEHOLDER_BYTES
+                is_leading = numbers[place] < min(numbers[0], *wanted)
+                if not (is_placeholder or is_leading):
+                    raise
+        yield from decode(None)
+        if not careful:
+            decoder.flush_buffers()
+            decoder.skip_frame = "DEFAULT"
+            self._idle_decoder = decoder
+
+    def _new_decoder(self, careful: bool) -> Any:
+        video = self._video
+        # The H.264 decoder flags every frame that it patches up, so it need not stop at the first oddity.
+        is_lenient = careful and video.codec == "h264"
+        decoder = new_decoder(self._blob, video.track, err_detect="crccheck" if is_lenient else "crccheck+explode")
+        if video.codec == "h264":  # Left to find this out itself, it drops frames on the way.
+            decoder.reorder_depth = _DEEPEST_REORDER if careful else min(video.reorder_depth, _DEEPEST_REORDER)
+        return decoder

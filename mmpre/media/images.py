@@ -1,0 +1,127 @@
+"""Still images and masks, decoded by Pillow. The format is told from the content, never from the name."""
+
+import contextlib
+import io
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import (
+    AvifImagePlugin,
+    BmpImagePlugin,
+    ExifTags,
+    GifImagePlugin,
+    Image,
+    Jpeg2KImagePlugin,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+
+from mmpre import limits
+from mmpre.errors import Error, MediaError
+from mmpre.media.blobs import Blob, BlobFile, check_not_empty, not_media
+from mmpre.media.clips import corrupt, truncated
+from mmpre.media.locators import Source, find_blob
+
+_READERS = (
+    JpegImagePlugin.JpegImageFile,
+    PngImagePlugin.PngImageFile,
+    WebPImagePlugin.WebPImageFile,
+    GifImagePlugin.GifImageFile,
+    BmpImagePlugin.BmpImageFile,
+    TiffImagePlugin.TiffImageFile,
+    PpmImagePlugin.PpmImageFile,
+    AvifImagePlugin.AvifImageFile,
+    Jpeg2KImagePlugin.Jpeg2KImageFile,
+)
+_TRANSPOSITIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def read_image(source: Source, *, orient: bool = True) -> np.ndarray:
+    """Returns an image as uint8 [H, W, 3], turned as its EXIF orientation says unless `orient` is false.
+
+    Alpha is dropped, 16 bits are scaled to 8, an animation gives its first frame, and no colour profile is applied.
+
+    Raises:
+        MediaError: The file is missing, damaged, not an image or over a limit.
+    """
+    with _opened(find_blob(source), whole=True) as image:
+        if orient and (orientation := _orientation(image)) in _TRANSPOSITIONS:
+            image = image.transpose(_TRANSPOSITIONS[orientation])
+        if image.mode.startswith("I"):
+            image = Image.fromarray(
+                ((np.asarray(image).clip(0, 65535).astype(np.uint32) + 128) // 257).astype(np.uint8)
+            )
+        image.info.pop("transparency", None)  # It is dropped anyway, and Pillow would warn about that.
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def image_size(source: Source, *, orient: bool = True) -> tuple[int, int]:
+    """Returns the (height, width) that `read_image` gives, from the header alone."""
+    with _opened(find_blob(source), whole=False) as image:
+        is_sideways = orient and _orientation(image) in (5, 6, 7, 8)
+        return (image.width, image.height) if is_sideways else (image.height, image.width)
+
+
+def read_mask(source: Source) -> np.ndarray:
+    """Returns uint8 [H, W], as stored: palette indices or grey levels, up to 255; of colours, the brightest channel."""
+    with _opened(find_blob(source), whole=True) as image:
+        values = np.array(image.convert("L") if image.mode in ("1", "LA") else image)
+        if values.ndim == 3:
+            values = np.asarray(image.convert("RGB")).max(axis=2)
+        return values if values.dtype == np.uint8 else values.clip(0, 255).astype(np.uint8)
+
+
+@contextlib.contextmanager
+def _opened(blob: Blob, *, whole: bool) -> Iterator[Image.Image]:
+    """Opens an image, reading all its bytes if `whole`. Pillow's errors leave the block as MediaError."""
+    check_not_empty(blob)
+    file = BlobFile(blob)
+    # `Image.open` would try every plug-in, of which some run other programs, and apply a limit of its own.
+    head = file.at(0, 16)
+    reader = next((reader for reader in _READERS if _accepts(reader, head)), None)
+    if reader is None:
+        raise not_media(file, "an image")
+    try:
+        # The TIFF and JPEG 2000 readers need a real file object.
+        is_lazy = not whole and reader.format in ("JPEG", "PNG")
+        image = reader(file if is_lazy else io.BytesIO(file.read()))  # type: ignore[arg-type]
+        what = f"the number of pixels in an image of {image.width}x{image.height}"
+        limits.check(blob.name, "frame_pixels", image.width * image.height, what)
+        yield image
+    except Error:
+        raise
+    except Image.DecompressionBombError as error:
+        raise MediaError(blob.name, f"is too large for Pillow ({error}). Scale it down.", "limit") from error
+    except Exception as error:  # Pillow's readers raise many kinds on damaged data.
+        if "truncated" in str(error).lower():
+            raise truncated(blob.name, "it ends in the middle of its data") from error
+        raise corrupt(blob.name, f"it cannot be decoded as {reader.format} ({error})") from error
+
+
+def _accepts(reader: Any, head: bytes) -> bool:
+    accept = Image.OPEN[reader.format][1]
+    return accept is not None and accept(head) is True
+
+
+def _orientation(image: Image.Image) -> int:
+    """Returns the EXIF orientation that is still to be applied."""
+    if image.format == "TIFF":  # Pillow turns these itself.
+        return 1
+    try:
+        # PNG's own method would decode the pixels, to look for EXIF after them.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # Viewers show an image with broken EXIF as it is stored.
+        return 1

@@ -1,0 +1,75 @@
+"""Finds what a path, or a locator with a registered prefix, stands for."""
+
+import contextlib
+import os
+import unicodedata
+from collections.abc import Callable, Iterator
+
+from mmpre import storage
+from mmpre.errors import MediaError
+from mmpre.media.blobs import Blob, reading
+from mmpre.media.clips import Clip
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Blob
+Opener = Callable[[str], bytes | Blob | Clip]
+
+CLIP_SUFFIXES = (".mp4", ".webm", ".mkv", ".avi", ".mov", ".wav", ".flac", ".mp3")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
+
+_openers: dict[str, Opener] = {}
+
+
+def register_scheme(prefix: str, opener: Opener) -> None:
+    """Has `opener(locator)` supply the bytes, Blob or Clip for every locator that starts with `prefix`."""
+    _openers[prefix] = opener
+
+
+def supplied(source: Source) -> Blob | Clip | str:
+    """Returns the blob or clip that `source` is, or that its scheme supplies; or else its path."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Blob.from_bytes(bytes(source))
+    if isinstance(source, Blob):
+        return source
+    locator = os.fspath(source)
+    for prefix, opener in tuple(_openers.items()):
+        if locator.startswith(prefix):
+            found = opener(locator)
+            return Blob.from_bytes(found, locator) if isinstance(found, bytes) else found
+    return locator
+
+
+def find_path(path: str, suffixes: tuple[str, ...]) -> tuple[str, storage.Status]:
+    """Returns the spelling under which a file or folder exists, and its status. Raises MediaError if none does."""
+    with reading(path):
+        for spelling in _spellings(path, suffixes):
+            with contextlib.suppress(FileNotFoundError):
+                return spelling, storage.status(spelling)
+        if "://" in path and not storage.is_remote(path):
+            raise MediaError(path, "is a URL, and only s3:// and gs:// are read. Download it first.", "missing")
+        raise FileNotFoundError(path)
+
+
+def find_blob(source: Source) -> Blob:
+    """Returns the bytes of an image or another single file."""
+    found = supplied(source)
+    if isinstance(found, Blob):
+        return found
+    if isinstance(found, str):
+        path, status = find_path(found, IMAGE_SUFFIXES)
+        if not status.is_folder:
+            return Blob(path, path, status.size)
+    raise MediaError(str(source), "is a folder or a clip, not an image. Name an image file.", "not_media")
+
+
+def _spellings(path: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+    """Yields the path as written, and then as lists from other systems, or without suffixes, may mean it."""
+    yield path
+    forward = path.replace("\\", "/")
+    folder, name = os.path.split(forward)
+    forms = [path, forward]
+    for form in ("NFC", "NFD"):
+        forms += [unicodedata.normalize(form, forward), os.path.join(folder, unicodedata.normalize(form, name))]
+    forms = list(dict.fromkeys(forms))
+    yield from forms[1:]
+    if not name.lower().endswith(suffixes):
+        yield from (spelling + suffix for suffix in suffixes for spelling in forms)
