@@ -1,0 +1,253 @@
+"""The steps of `molmo`: from a row's images and text to crops, tokens and their final features.
+
+The plan holds `image_sizes` [images, 2], and `target_tokens`, `loss_masks`, `subsegment_ids` and `image_input_idx`,
+all aligned with the targets until `shift_targets`. No pixel is read before `decode_crops`.
+"""
+
+import json
+from collections.abc import Sequence
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+from mmpre.errors import ConfigError, DataError, MediaError, check_choice
+from mmpre.manifests.rows import PATH_SEPARATOR
+from mmpre.media import images
+from mmpre.ops import buffers, model_inputs
+from mmpre.ops.conversation_tokens import MESSAGE_FORMATS, ConversationEncoder, Tokens
+from mmpre.ops.crop_layout import CropLayout, layout_from
+from mmpre.ops.decoding import attempt
+from mmpre.ops.kernels import kernel
+from mmpre.ops.model_inputs import TOKEN_FEATURES
+from mmpre.ops.padded_resize import canvas_colors
+from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, PerChannel
+from mmpre.ops.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
+from mmpre.preprocessors.steps import Example, configurable, error_of, reject, require_before, step
+
+_ERROR = tf.TensorSpec([], tf.string)
+_TOKEN_SPECS = [tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.float32, tf.int32)]
+
+
+@configurable
+def molmo_tokenizer(
+    name: str = gin.REQUIRED,
+    *,
+    tokenizer_dir: str | None = None,
+    pad_to: int | str | None = "auto",
+    bos_id: int | None = None,
+    eos_id: int | None = None,
+) -> TextVocabulary:
+    """Returns the vocabulary that the steps share, with the image tokens. See `build_vocabulary`."""
+    vocabulary = build_vocabulary(name, tokenizer_dir=tokenizer_dir, pad_to=pad_to, bos_id=bos_id, eos_id=eos_id)
+    if not isinstance(vocabulary, TextVocabulary):
+        raise ConfigError(f"The tokenizer {name!r} has no image tokens. Choose another, such as 'hf-NAME'.")
+    return vocabulary
+
+
+@configurable
+def crop_layout(
+    *,
+    mode: str = CropLayout.mode,
+    crop_size: int = CropLayout.crop_size,
+    patch_size: int = CropLayout.patch_size,
+    pooling: int = CropLayout.pooling,
+    margins: Sequence[int] = CropLayout.margins,
+    max_crops: int = CropLayout.max_crops,
+    column_tokens: bool = CropLayout.column_tokens,
+    mask_layout: str = CropLayout.mask_layout,
+) -> CropLayout:
+    """Returns the layout that the steps share. See `CropLayout`."""
+    return CropLayout(**locals())
+
+
+def _require(example: Example, key: str, earlier_step: str) -> None:
+    if key not in example:
+        raise ConfigError(f"It must come after {earlier_step}. Add that to the recipe, or swap them.")
+
+
+def _paths(cell: str) -> list[str]:
+    return cell.split(PATH_SEPARATOR) if cell else []
+
+
+@step("plan")
+def probe_images(example: Example, *, orient: bool = True) -> Example:
+    """Reads the header of each of the row's images. `orient` turns them as their EXIF data says."""
+    returns = [tf.TensorSpec([None, 2], tf.int32), _ERROR]
+    sizes, error = _probe_images(error_of(example), example["path"], orient, returns=returns)
+    return {**example, "image_sizes": sizes, "orient": tf.constant(orient), "error": error}
+
+
+@kernel("probe_images")
+def _probe_images(error: str, cell: str, orient: bool) -> tuple[np.ndarray, str]:
+    sizes, error = attempt(error, lambda: [images.image_size(path, orient=orient) for path in _paths(cell)], list)
+    return np.array(sizes, np.int32).reshape(-1, 2), error
+
+
+@step("plan")
+def tokenize_conversation(
+    example: Example,
+    *,
+    vocabulary: TextVocabulary = gin.REQUIRED,
+    message_format: str = "role",
+    always_start_with_space: bool = True,
+    inference: bool = False,
+) -> Example:
+    """Turns the row's `text` into tokens, losses and subsegments, with a placeholder for each image.
+
+    See `ConversationEncoder` for the settings.
+    """
+    _require(example, "image_sizes", "probe_images")
+    check_choice("message_format", message_format, MESSAGE_FORMATS)
+    settings = vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
+    count = tf.shape(example["image_sizes"])[0]
+    *tokens, error = _tokenize(error_of(example), example["text"], count, *settings, returns=[*_TOKEN_SPECS, _ERROR])
+    return {**example, **dict(zip(TOKEN_FEATURES, tokens, strict=True)), "error": error}
+
+
+@kernel("tokenize_conversation")
+def _tokenize(
+    error: str, text: str, count: int, vocabulary: str, message_format: str, start_with_space: bool, inference: bool
+) -> tuple[np.ndarray | str, ...]:
+    encoder = ConversationEncoder(vocabulary_from(vocabulary), message_format, start_with_space, inference)
+    if not error:
+        fields = json.loads(text)
+        try:
+            return *encoder.encode(fields["kind"], fields["messages"], images=count, weight=fields.get("weight", 1)), ""
+        except DataError as failure:
+            error = f"{failure}."
+    return *Tokens(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)), error
+
+
+@step("plan")
+def insert_image_tokens(
+    example: Example, *, vocabulary: TextVocabulary = gin.REQUIRED, layout: CropLayout = gin.REQUIRED
+) -> Example:
+    """Replaces each placeholder by its image's tokens, and adds `image_input_idx` [crops, cells]."""
+    _require(example, "target_tokens", "tokenize_conversation")
+    returns = [*_TOKEN_SPECS, tf.TensorSpec([None, layout.cells**2], tf.int32)]
+    planned = [example[key] for key in (*TOKEN_FEATURES, "image_sizes")]
+    results = _insert_image_tokens(*planned, vocabulary.description, layout.description, returns=returns)
+    return {**example, **dict(zip((*TOKEN_FEATURES, "image_input_idx"), results, strict=True))}
+
+
+@kernel("insert_image_tokens")
+def _insert_image_tokens(
+    tokens: np.ndarray, losses: np.ndarray, subsegments: np.ndarray, sizes: np.ndarray, vocabulary: str, layout: str
+) -> tuple[np.ndarray, ...]:
+    crops, ids = layout_from(layout), vocabulary_from(vocabulary).image_token_ids
+    placeholders = np.flatnonzero(tokens == ids.placeholder)
+    blocks = [crops.image_tokens(crops.select_tiling(size), ids) for size in sizes[: len(placeholders)].tolist()]
+    repeats = np.ones(len(tokens), np.int64)
+    repeats[placeholders] = [len(block.tokens) for block in blocks]
+    tokens, losses, subsegments = (np.repeat(values, repeats) for values in (tokens, losses, subsegments))
+    places = [np.zeros((0, crops.cells**2), np.int32)]
+    for start, (block, cells) in zip((repeats.cumsum() - repeats)[placeholders].tolist(), blocks, strict=True):
+        tokens[start : start + len(block)], losses[start : start + len(block)] = block, 0
+        places.append(np.where(cells >= 0, cells + start, cells))
+    return tokens, losses, subsegments, np.concatenate(places)
+
+
+@step("plan")
+def fit_sequence(
+    example: Example,
+    *,
+    vocabulary: TextVocabulary = gin.REQUIRED,
+    layout: CropLayout = gin.REQUIRED,
+    length: int = 2304,
+    max_images: int = 1,
+    total_crops: int | None = None,
+    on_long: str = "cut_answer",
+) -> Example:
+    """Cuts and pads the plan to its static shapes, and counts the tokens that fell off in `cut_tokens`.
+
+    A row is bad if it has too many crops, or if the cut would touch an image or a prompt that awaits its answer.
+
+    Args:
+        example: The plan, with its image tokens.
+        vocabulary: The tokenizer.
+        layout: The crops' layout.
+        length: L, the tokens in a sequence.
+        max_images: Makes room for this many images with the most crops each.
+        total_crops: K, the crops in a sequence, instead.
+        on_long: What becomes of any other row with more than L tokens. "cut" cuts it. "cut_answer" does so if some
+            of an answer is left, and otherwise makes it a bad row. "reject" always does.
+    """
+    _require(example, "image_input_idx", "insert_image_tokens")
+    require_before(example, "cut_tokens", "another fit_sequence")
+    check_choice("on_long", on_long, ("cut", "cut_answer", "reject"))
+    for name, value in {"length": length, "max_images": max_images, "total_crops": total_crops}.items():
+        if not (isinstance(value, int) and value > 0) and (name, value) != ("total_crops", None):
+            raise ConfigError(f"{name} must be a positive integer, not {value!r}.")
+    crops = total_crops or max_images * layout.most_crops
+    misfit = model_inputs.find_misfit(example, length, crops, vocabulary.image_token_ids.end)
+    example = reject(example, misfit != "", f"{{}}. {_REMEDY}", misfit)
+    count = tf.size(example["target_tokens"])
+    if on_long != "cut":
+        useless = on_long == "reject" or tf.reduce_all(example["loss_masks"][:length] <= 0)
+        message = "it has {} tokens, but a sequence holds {}. Raise SEQUENCE_LENGTH, or shorten the text."
+        example = reject(example, (count > length) & useless, message, count, length)
+    return {**model_inputs.pad_features(example, length, crops), "cut_tokens": tf.maximum(count - length, 0)}
+
+
+_REMEDY = "SEQUENCE_LENGTH and MAX_IMAGES make more room; a lower crop_layout.max_crops needs less."
+
+
+@step("decode")
+def decode_crops(
+    example: Example,
+    *,
+    layout: CropLayout = gin.REQUIRED,
+    mean: PerChannel = CLIP_MEAN,
+    std: PerChannel = CLIP_STD,
+    pad_value: float = 0.0,
+) -> Example:
+    """Decodes the planned images into `images` [K, patches, values] and `image_masks` [K, patches], padded with -1.
+
+    `pad_value`, in 0..1, fills the part of a crop that its image does not cover, and is normalised like the pixels.
+    """
+    _require(example, "cut_tokens", "fit_sequence")
+    crops = example["image_input_idx"].shape[0]
+    patches, values = layout.crop_shape
+    returns = [tf.TensorSpec(shape, tf.float32) for shape in ([crops, patches, values], [crops, patches])]
+    plan = error_of(example), example["path"], example["orient"], example["image_sizes"]
+    settings = layout.description, crops, *canvas_colors(mean, std, pad_value)
+    pixels, masks, failures = _decode_crops(*plan, *settings, returns=[*returns, tf.TensorSpec([None], tf.string)])
+    example = {**example, "images": pixels, "image_masks": masks}
+    first = tf.concat([tf.boolean_mask(failures, failures != ""), [""]], 0)[0]
+    return reject(example, first != "", "{}", first)
+
+
+@kernel("decode_crops")
+def _decode_crops(
+    error: str, cell: str, orient: bool, sizes: np.ndarray, layout: str, room: int, *colors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the crops, their masks, and for each image why it could not be read, or ""."""
+    crops = layout_from(layout)
+    pixels = buffers.empty((room, *crops.crop_shape), np.float32)
+    masks = np.full(pixels.shape[:2], -1, np.float32)
+    failures, filled = [], 0
+    for path, (height, width) in [] if error else zip(_paths(cell), sizes.tolist(), strict=True):
+        own = slice(filled, filled + crops.count_crops(crops.select_tiling((height, width))))
+        try:
+            image = images.read_image(path, orient=orient)
+            if image.shape[:2] != (height, width):
+                raise MediaError(path, "its size is not the one in its header. Save it again.")
+            crops.write_crops(pixels[own], image, *colors)
+            masks[own] = crops.crop_masks((height, width))
+            failures.append(b"")
+        except MediaError as failure:
+            pixels[own] = -1
+            failures.append(str(failure).encode(errors="surrogateescape"))
+        filled = own.stop
+    pixels[filled:] = -1
+    return pixels, masks, np.array(failures, object)
+
+
+@step("tensor")
+def shift_targets(
+    example: Example, *, vocabulary: TextVocabulary = gin.REQUIRED, weighting: str | None = None
+) -> Example:
+    """Derives the inputs, positions and weighted losses. See `model_inputs.shift_features`."""
+    require_before(example, "input_tokens", "another shift_targets")
+    return model_inputs.shift_features(example, bos_id=vocabulary.bos_id, weighting=weighting)

@@ -1,0 +1,159 @@
+"""The steps of `image_boxes`: an image on a padded canvas, with its objects' boxes, labels and masks.
+
+EXIF orientation is ignored, as COCO's annotations ignore it.
+"""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from mmpre.errors import ConfigError, DataError, check_choice
+from mmpre.media import images
+from mmpre.ops import boxes, buffers, coco_masks, decoding, padded_resize, sequences
+from mmpre.ops.kernels import kernel
+from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, PerChannel
+from mmpre.ops.placement import Placement
+from mmpre.preprocessors.steps import Example, error_of, reject, step
+
+_ERROR = tf.TensorSpec([], tf.string)
+
+
+def _canvas_size(example: Example) -> tuple[int, int]:
+    if "canvas" not in example:
+        raise ConfigError("It must come after jitter_scale. Add that to the recipe, or swap them.")
+    return tuple(example["canvas"].shape[:2])
+
+
+@step("plan")
+def jitter_scale(
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    training: bool,
+    size: int | Sequence[int] = 1024,
+    enabled: bool = True,
+    min_scale: float = 0.1,
+    max_scale: float = 2.0,
+    cover_probability: float = 0.0,
+    shrink_both_sides: bool = True,
+) -> Example:
+    """Reads the image's header, and plans its place on a canvas of `size` as `image_info`.
+
+    In training, if `enabled`, the scale and the cut are random (see `ScaleJitter`). Otherwise the whole image fits.
+    """
+    size = padded_resize.check_size("size", size)
+    jitter = padded_resize.ScaleJitter(min_scale, max_scale, cover_probability, shrink_both_sides)
+    source, error = _probe(error_of(example), example["path"], returns=[tf.TensorSpec([2], tf.int32), _ERROR])
+    stated = tf.cast([example["height"], example["width"]], tf.int32)
+    message = "the image is {}x{}, but its annotations are for one of {}x{}. Use the images that they were made for."
+    sides = source[1], source[0], stated[1], stated[0]
+    example = reject({**example, "error": error}, tf.reduce_any((stated > 0) & (stated != source)), message, *sides)
+    random = (jitter, jitter.draw(seed)) if training and enabled else ()
+    info, scale = padded_resize.plan_resize(source, size, *random)
+    # The canvas has no channels yet. Its shape tells later steps the size while the graph is being built.
+    return {**example, "image_info": info, "scale": scale, "canvas": tf.zeros([*size, 0])}
+
+
+@kernel("probe_annotated_image")
+def _probe(error: str, path: str) -> tuple[np.ndarray, str]:
+    size, error = decoding.attempt(error, lambda: images.image_size(path, orient=False), lambda: (1, 1))
+    return np.array(size, np.int32), error
+
+
+@step("plan")
+def place_objects(example: Example, *, max_objects: int = 100, crowds: str = "keep") -> Example:
+    """Moves the objects' boxes onto the canvas, drops those that leave it, and pads the rest.
+
+    Adds `boxes` [N, 4], `labels`, `is_crowd`, `object_valid` and `object_indices`, each object's place in the row.
+
+    Args:
+        example: The plan, with `objects` as JSON.
+        max_objects: N. A row with more is a bad row, wherever its cut falls.
+        crowds: "keep" or "drop" the objects that are marked as crowds.
+    """
+    check_choice("crowds", crowds, ("keep", "drop"))
+    if not isinstance(max_objects, int) or max_objects < 1:
+        raise ConfigError(f"max_objects must be a positive integer, not {max_objects!r}.")
+    size, info = _canvas_size(example), example["image_info"]
+    returns = [tf.TensorSpec([None, 4], tf.float32), tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.bool)]
+    fractions, labels, is_crowd = _read_objects(error_of(example), example["objects"], info[3:5], returns=returns)
+    wanted = tf.where(~is_crowd | (crowds == "keep"))[:, 0]
+    message = "it has {} objects, but there is room for {}. Raise MAX_OBJECTS."
+    example = reject(example, tf.size(wanted) > max_objects, message, tf.size(wanted), max_objects)
+    placed = padded_resize.place_boxes(fractions, info, example["scale"], size)
+    kept = tf.cast(tf.gather(wanted, boxes.non_empty_box_indices(tf.gather(placed, wanted))), tf.int32)
+    objects = {key: tf.gather(x, kept) for key, x in {"boxes": placed, "labels": labels, "is_crowd": is_crowd}.items()}
+    objects |= {"object_indices": kept, "object_valid": kept >= 0}
+    return {**example, **{key: sequences.trim_and_pad(x, max_objects) for key, x in objects.items()}}
+
+
+@kernel("read_objects")
+def _read_objects(error: str, text: str, size: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    objects = [] if error else json.loads(text)
+    x, y, width, height = np.array([item["bbox"] for item in objects], np.float64).reshape(-1, 4).T
+    fractions = np.stack([y, x, y + height, x + width], axis=1) / np.tile(size, 2)
+    labels = np.array([item["label"] for item in objects], np.int32)
+    return fractions.astype(np.float32), labels, np.array([bool(item.get("iscrowd")) for item in objects], bool)
+
+
+@step("decode")
+def decode_annotated_image(example: Example) -> Example:
+    """Reads the whole `image` as uint8 [h, w, 3]."""
+    image, error = decoding.decode_image(example["path"], error_of(example), orient=False)
+    return {**example, "image": image, "error": error}
+
+
+@step("tensor")
+def draw_object_masks(example: Example, *, size: int | Sequence[int] | None = None) -> Example:
+    """Adds `masks`, uint8 [N, *size] of 0 and 1, which span the whole canvas.
+
+    `size` defaults to a quarter of the canvas's sides. The mask of an object that has no segmentation is empty.
+    """
+    if "object_indices" not in example:
+        raise ConfigError("It needs place_objects among the plan's steps.")
+    canvas = _canvas_size(example)
+    size = padded_resize.check_size("size", [-(-side // 4) for side in canvas] if size is None else size)
+    plan = [example[key] for key in ("objects", "object_indices", "image_info")]
+    returns = [tf.TensorSpec([*example["object_indices"].shape, *size], tf.uint8), _ERROR]
+    masks, error = _draw_masks(error_of(example), *plan, canvas, size, returns=returns)
+    return {**example, "masks": masks, "error": error}
+
+
+@kernel("draw_object_masks")
+def _draw_masks(
+    error: str, text: str, indices: np.ndarray, info: np.ndarray, canvas: np.ndarray, size: np.ndarray
+) -> tuple[np.ndarray, str]:
+    masks = buffers.zeros((len(indices), *size), np.uint8)
+    if error:
+        return masks, error
+    objects, where = json.loads(text), Placement.from_info(info, canvas)
+    target, (rows, columns) = padded_resize.mask_indices(where, size)
+    for mask, index in zip(masks, indices[indices >= 0].tolist(), strict=False):
+        try:
+            whole = coco_masks.decode_segmentation(objects[index].get("segmentation") or [], *where.source)
+        except DataError as failure:
+            return masks, f"object {index + 1}: {failure}. Correct its segmentation."
+        mask[target] = whole.T[columns.ravel()][:, rows.ravel()].T  # `whole` lies column by column in memory.
+    return masks, ""
+
+
+@step("tensor")
+def resize_onto_canvas(
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    training: bool,
+    method: str = "bilinear",
+    pad_value: float = 0.0,
+    mean: PerChannel = CLIP_MEAN,
+    std: PerChannel = CLIP_STD,
+) -> Example:
+    """Makes `image` the normalised canvas, float32 [H, W, 3], and adds `image_mask` [H, W], true on its own pixels.
+
+    `method` is one of `tf.image.resize`'s, or "random": any of them in training, and otherwise bilinear.
+    """
+    settings = {"method": method, "seed": seed if training else None, "pad_value": pad_value, "mean": mean, "std": std}
+    image, real = padded_resize.place_image(example["image"], example["image_info"], _canvas_size(example), **settings)
+    return {**example, "image": image, "image_mask": real}
