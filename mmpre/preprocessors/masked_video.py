@@ -10,7 +10,7 @@ from mmpre.ops import context_frames as sampler
 from mmpre.ops import geometry, multiscale_crop, patches, resizing, seeds
 from mmpre.ops.token_masks import TokenMasking
 from mmpre.preprocessors.clips import height_and_width, narrow_picture, picture_size
-from mmpre.preprocessors.settings import require_counts
+from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, reject, step
 
 
@@ -43,7 +43,7 @@ def sample_context_and_target(
         random_step: In training, draw the step from 1 frame up to `step`.
     """
     check_choice("unit", unit, ("ms", "frames"))
-    require_counts(context_frames=context_frames, target_frames=target_frames)
+    check_counts(context_frames=context_frames, target_frames=target_frames)
     times = [step, *(gap if isinstance(gap, list | tuple) else (gap, gap))]
     if len(times) != 3 or min(times) < 0 or times[1] > times[2] or first_frame < 0:
         raise ConfigError(
@@ -75,6 +75,17 @@ def sample_context_and_target(
 
 
 @step("plan")
+def drop_view_axis(example: Example) -> Example:
+    """Turns a sampler's single test view, [1, T] frames, into [T], so that all splits have the same shapes."""
+    frames = example["frames"]
+    if frames.shape.rank == 1:
+        return example
+    if frames.shape[0] != 1:
+        raise ConfigError(f"It takes one view of a video, not {frames.shape[0]}. Set the sampler's `views` to 1.")
+    return {**example, "frames": frames[0]}
+
+
+@step("plan")
 def crop_multiscale(
     example: Example,
     *,
@@ -97,7 +108,7 @@ def crop_multiscale(
     """
     crop = crop or ("multiscale" if training else "center")
     check_choice("crop", crop, ("multiscale", "center", "none"))
-    require_counts(size=size)
+    check_counts(size=size)
     picture = picture_size(example)
     if crop == "multiscale":
         box = multiscale_crop.draw_box(seed, picture[0], picture[1], size=size, scales=scales)
@@ -143,7 +154,7 @@ def mask_patches(
         hide_more: Draw the number to hide, from what the ratio gives up to all.
         standardize: Give each channel of each target mean 0 and deviation 1. Otherwise targets are in [0, 1].
     """
-    require_counts(tubelet=tubelet)
+    check_counts(tubelet=tubelet)
     frames, patch = _frames(example), height_and_width(patch)
     if frames.shape.rank != 4 or not frames.shape.is_fully_defined():
         raise ConfigError(

@@ -5,7 +5,7 @@ import tensorflow as tf
 from mmpre.errors import ConfigError, check_choice
 from mmpre.finishing import Finish
 from mmpre.ops import pixels, referring, seeds, vocabularies
-from mmpre.preprocessors.settings import require_counts
+from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, error_of, reject, step
 
 _FRAME_LAYOUTS = {"chw": "tchw", "hwc": "thwc"}
@@ -28,7 +28,7 @@ def tokenize_sentences(
         length: A longer sentence is cut, and keeps its end token.
         max_sentences: A test row with more is a bad row.
     """
-    require_counts(length=length, max_sentences=max_sentences)
+    check_counts(length=length, max_sentences=max_sentences)
     if length < 3:
         raise ConfigError(
             f"length must be at least 3, to hold the start token, a word and the end token; got {length}."
@@ -55,7 +55,7 @@ def decode_letterboxed(example: Example, *, training: bool, size: int = 416) -> 
     In training `mask` becomes float32 [size, size], warped alike. Evaluation gets the mask at its own size instead, as
     the string `mask_rle`, with `original_size` (height, width) and `inverse` [2, 3], from the square to the picture.
     """
-    require_counts(size=size)
+    check_counts(size=size)
     boxed, error = referring.read_letterboxed(
         example["path"],
         error_of(example),
