@@ -97,12 +97,12 @@ def read_av_clips(
 def _open(manifest: Path, root: Path | None = None, columns: ColumnMap | None = None, form: str | None = None) -> Table:
     """Returns any of this family's lists with the general column names."""
     table = open_table(manifest, root, headings=_HEADINGS, columns=columns)
-    form = form or ("general" if table.has_header or columns else _recognise(table))
+    form = form or ("general" if table.layout.has_header or columns else _recognise(table))
     if form == "vggsound":
         _read_vggsound(table)
     elif form == "audioset":
         _read_audioset(table)
-    elif not table.has_header and not any((columns or {}).values()):
+    elif not table.layout.has_header and not any((columns or {}).values()):
         table.name_columns(*["path", "label"][: len(table.cells)])
     table.map_columns(_COLUMNS, columns)
     if "v_start_sec" in table and "vstart_sec" not in table:
@@ -210,7 +210,7 @@ def _read_filters(exclude: Path | Sequence[Path]) -> set[str]:
 def _read_sparse_classes(path: Path) -> set[str]:
     with raising_problems():
         table = open_table(path, headings=["class", "is_sparse"])
-        if not table.has_header:
+        if not table.layout.has_header:
             table.name_columns("class", "is_sparse")
         table.check_columns(["class", "is_sparse"], None, required=["class", "is_sparse"])
         marks = table.text("is_sparse")

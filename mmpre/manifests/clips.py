@@ -64,11 +64,11 @@ def read_clips(
     if form is not None:
         check_choice("form", form, _FORMS)
     table = open_table(manifest, root, headings=_COLUMNS + _KINETICS_COLUMNS, columns=columns, media="clips")
-    if not table.has_header and not any((columns or {}).values()):
+    if not table.layout.has_header and not any((columns or {}).values()):
         _name_list_columns(table)
     table.map_columns(_COLUMNS, columns)
     form = form or _recognise(table, labels)
-    if labels is None and table.form != "folder":
+    if labels is None and table.layout.form != "folder":
         labels = names.first_present(storage.parent(table.manifest), _CLASS_FILES.get(form, ()))
     classes = None if labels is None else read_classes(labels)
 
@@ -107,7 +107,7 @@ def _name_list_columns(table: Table) -> None:
 
 
 def _has_ucf_paths(table: Table) -> bool:
-    return not table.has_header and "path" in table and all(map(_UCF_PATH.fullmatch, table.cells["path"]))
+    return not table.layout.has_header and "path" in table and all(map(_UCF_PATH.fullmatch, table.cells["path"]))
 
 
 def _recognise(table: Table, labels: Labels | None) -> str:
@@ -115,7 +115,7 @@ def _recognise(table: Table, labels: Labels | None) -> str:
         if all(name in table for name in _KINETICS_COLUMNS):
             return "kinetics"
         return "something_something" if "template" in table or list(table.cells) == ["id"] else "general"
-    official = not table.has_header and bool(_UCF_LIST.fullmatch(os.path.basename(table.manifest)))
+    official = not table.layout.has_header and bool(_UCF_LIST.fullmatch(os.path.basename(table.manifest)))
     if not official and not _has_ucf_paths(table):
         return "general"
     written = table.text("label")

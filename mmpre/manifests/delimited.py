@@ -13,6 +13,7 @@ from mmpre import limits
 from mmpre.errors import ManifestError
 from mmpre.manifests import names
 from mmpre.manifests.problems import Problem, logger, report, show
+from mmpre.manifests.rows import Layout
 from mmpre.manifests.table import Table, column_name, is_near, objects
 from mmpre.manifests.text import split_lines
 
@@ -29,6 +30,8 @@ _COMMENT = re.compile(r"#(\s|#|$)")
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
 _INTEGER = re.compile(r"-?[0-9]+")
 _SPACE_AFTER_QUOTES = re.compile(r'(?<=[^\s",;|]") +(?=[,;|\t]|$)', re.MULTILINE)
+# Many TSV writers never quote, and then a caption may begin with a quotation mark.
+_LOOSE_QUOTE = re.compile(r'(?:^|\t)"(?:[^"\t\n]|"")*+" *+[^\t\n]', re.MULTILINE)
 # The path at the start of a list's line, where quotation marks or a suffix show its end.
 _MARKED_PATH = re.compile(rf'"([^"]+)"(?:\s+|$)|(.*?{names.MEDIA_SUFFIX_PATTERN})(?:\s+|$)')
 _LISTED_FILE = re.compile(rf"{names.MEDIA_SUFFIX_PATTERN} +[^\s,;|]+$")
@@ -52,11 +55,12 @@ def read_delimited(text: str, manifest: str, root: str, headings: Collection[str
         delimiter = _find_delimiter([line for _, line in sample if not _COMMENT.match(line)], headings)
     if not sample:
         return Table(manifest, root, {}, np.empty(0, np.int64))
+    quoted = delimiter != " " and '"' in text and not (delimiter == "\t" and _LOOSE_QUOTE.search(text))
     if delimiter == " ":
         header, chunks = _read_list(text, sample, manifest, root, headings)
     else:
-        header, chunks = _read_csv(text, sample, delimiter, manifest, root, headings)
-    return _tabulate(header, chunks, manifest, root, delimiter)
+        header, chunks = _read_csv(text, sample, delimiter, quoted, manifest, root, headings)
+    return _tabulate(header, chunks, manifest, root, Layout("delimited", bool(header), delimiter, quoted))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -144,24 +148,23 @@ Chunks = Iterator[tuple[np.ndarray, list[list[str]]]]
 
 
 def _read_csv(
-    text: str, sample: list[tuple[int, str]], delimiter: str, manifest: str, root: str, headings: Collection[str]
+    text: str,
+    sample: list[tuple[int, str]],
+    delimiter: str,
+    quoted: bool,
+    manifest: str,
+    root: str,
+    headings: Collection[str],
 ) -> tuple[list[str] | None, Chunks]:
     records = [(number, _cells(line, delimiter)) for number, line in sample if not _COMMENT.match(line)]
     records = [(number, cells) for number, cells in records if any(cells)]
     if not records:
         return None, iter([])
     header, skipped = _find_header(records, manifest, root, headings)
-    # Many TSV writers never quote, and then a caption may begin with a quotation mark.
-    unquoted = delimiter == "\t" and bool(re.search(r'(?:^|\t)"(?:[^"\t\n]|"")*+"[^\t\n]', text, re.MULTILINE))
-    if '" ' in text and not unquoted:
-        text = _trim_after_quotes(text)
+    if quoted and '" ' in text:  # Strict CSV forbids the space in `"a" ,"b"`.
+        text = _SPACE_AFTER_QUOTES.sub("", text)
     lines = itertools.islice(split_lines(text, manifest), skipped, None)
-    return header, _csv_chunks(lines, skipped, delimiter, '"' in text and not unquoted, manifest)
-
-
-def _trim_after_quotes(text: str) -> str:
-    """Removes the spaces in `"a" ,"b"`, which strict CSV forbids."""
-    return _SPACE_AFTER_QUOTES.sub("", text)
+    return header, _csv_chunks(lines, skipped, delimiter, quoted, manifest)
 
 
 def _csv_chunks(lines: Iterable[str], skipped: int, delimiter: str, quoted: bool, manifest: str) -> Chunks:
@@ -270,7 +273,7 @@ def _list_cells(line: str, width: int, path_at: int) -> list[str]:
     return [*before, *line.rsplit(None, width - path_at - 1)]
 
 
-def _tabulate(header: list[str] | None, chunks: Chunks, manifest: str, root: str, delimiter: str) -> Table:
+def _tabulate(header: list[str] | None, chunks: Chunks, manifest: str, root: str, layout: Layout) -> Table:
     """Turns rows into columns a chunk at a time, so that no list per row outlives its chunk."""
     while header and not header[-1]:
         header.pop()
@@ -286,7 +289,7 @@ def _tabulate(header: list[str] | None, chunks: Chunks, manifest: str, root: str
             or not all(first := [cells[0].strip() for cells in rows])
             or ((header and header[0] in first) or "\n#" in "\n" + "\n".join(first))
         ):
-            numbers, rows = _regular_rows(numbers, rows, width, header, manifest, delimiter)
+            numbers, rows = _regular_rows(numbers, rows, width, header, manifest, layout.delimiter)
         line_numbers.append(numbers)
         for column, cells in zip(columns, zip(*rows, strict=True), strict=False):
             distinct = set(cells)
@@ -302,7 +305,7 @@ def _tabulate(header: list[str] | None, chunks: Chunks, manifest: str, root: str
         if name or cells_by_name or any(column):  # A sheet may begin with empty columns.
             cells_by_name[name or str(len(cells_by_name) + 1)] = objects(column)
         column.clear()
-    return Table(manifest, root, cells_by_name, np.concatenate(line_numbers), "delimited", bool(header), delimiter)
+    return Table(manifest, root, cells_by_name, np.concatenate(line_numbers), layout)
 
 
 def _filled_width(cells: Sequence[str]) -> int:

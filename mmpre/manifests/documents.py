@@ -11,6 +11,7 @@ import numpy as np
 from mmpre import limits
 from mmpre.errors import ManifestError
 from mmpre.manifests.problems import Problem, report, show
+from mmpre.manifests.rows import Layout
 from mmpre.manifests.table import Table, column_name, objects, split_name
 from mmpre.manifests.text import load_json, split_lines
 
@@ -45,7 +46,7 @@ def read_json_lines(text: str, manifest: str, root: str) -> Table:
                 remedy = "Write one whole JSON object on each line."
                 report(Problem(manifest, number, "", "bad_row", f"the line cannot be read as JSON: {why}.", remedy))
 
-    return tabulate(records(), manifest, root)
+    return tabulate(records(), manifest, root, "json_lines")
 
 
 def record_lists(document: Any, manifest: str) -> list[tuple[str | None, list[Any]]]:
@@ -80,7 +81,7 @@ def read_document(document: Any, manifest: str, root: str) -> Table:
     return tabulate(enumerate(records, 1), manifest, root)
 
 
-def tabulate(records: Iterable[tuple[int, Any]], manifest: str, root: str) -> Table:
+def tabulate(records: Iterable[tuple[int, Any]], manifest: str, root: str, form: str = "json") -> Table:
     """Returns the table of numbered objects, with None wherever one lacks a key."""
     name_of = functools.cache(column_name)
     columns: dict[str, list[Any]] = {}
@@ -102,4 +103,4 @@ def tabulate(records: Iterable[tuple[int, Any]], manifest: str, root: str) -> Ta
         if len(columns) > 1000:  # Keys that differ in every row would take memory by the square.
             raise ManifestError(f"{manifest}:{number}: has over 1,000 different keys. Give all entries the same ones.")
     cells = {name: objects(column + [None] * (len(lines) - len(column))) for name, column in columns.items()}
-    return Table(manifest, root, cells, np.array(lines, np.int64))
+    return Table(manifest, root, cells, np.array(lines, np.int64), Layout(form))

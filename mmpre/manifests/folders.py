@@ -9,6 +9,7 @@ from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.manifests import names
 from mmpre.manifests.problems import logger
+from mmpre.manifests.rows import Layout
 from mmpre.manifests.table import Table, objects, split_name
 
 _SUFFIXES = {"clips": names.VIDEO_SUFFIXES, "videos": names.VIDEO_SUFFIXES, "images": names.IMAGE_SUFFIXES}
@@ -41,7 +42,7 @@ def read_folder(folder: str, media: str) -> Table:
     elif media != "images" and any(len(part) > 1 for part in parts):
         cells["label"] = objects(part[0] if len(part) > 1 else "" for part in parts)
         logger.warning("%s: only some of its clips are in class folders.", folder)
-    return Table(folder, folder, cells, np.arange(1, len(paths) + 1), "folder")
+    return Table(folder, folder, cells, np.arange(1, len(paths) + 1), Layout("folder", media=media))
 
 
 def _walk(folder: str, prefix: str, above: frozenset[str], *, every_image: bool) -> Iterator[str]:

@@ -4,11 +4,15 @@ import contextlib
 import contextvars
 import dataclasses
 import logging
+import reprlib
 from collections.abc import Iterator
 
 from mmpre.errors import ManifestError
 
 logger = logging.getLogger("mmpre")
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring, _BRIEF.maxlist, _BRIEF.maxlevel = 100, 12, 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,5 +95,5 @@ def report(problem: Problem) -> None:
 
 def show(value: object) -> str:
     """Returns a value for a message: quoted, on one line, and short."""
-    text = repr(value)
-    return text if len(text) <= 100 else f"{text[:97]}..."
+    text = _BRIEF.repr(value)
+    return text if len(text) <= 200 else f"{text[:197]}..."

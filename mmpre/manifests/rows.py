@@ -24,6 +24,25 @@ def canonical_split(split: str) -> str:
     return _SPLIT_ALIASES.get(split, split)
 
 
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How a manifest is written.
+
+    Attributes:
+        form: "delimited", "json", "json_lines", "pickle" or "folder".
+        has_header: False if the columns of a delimited file have no names.
+        delimiter: What separates its cells.
+        quoted: Whether its cells may be in quotation marks, and so span lines.
+        media: What was looked for in a folder: "clips", "videos" or "images".
+    """
+
+    form: str = "json"
+    has_header: bool = True
+    delimiter: str = ""
+    quoted: bool = False
+    media: str = ""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
     """One split of a manifest, by columns, so that a million rows stay small.
@@ -37,6 +56,7 @@ class Rows:
         file_columns: The columns that name files: none (""), one, or several joined by PATH_SEPARATOR.
         class_names: The name of each label id, or () if the labels are plain numbers or absent.
         has_splits: Whether the manifest says which split a row is in. If not, every split gets all its rows.
+        layout: How the manifest is written.
         settings: The reader's arguments, given or found, that a copy of the manifest needs to be read the same way.
     """
 
@@ -47,6 +67,7 @@ class Rows:
     file_columns: tuple[str, ...] = ("path",)
     class_names: tuple[str, ...] = ()
     has_splits: bool = False
+    layout: Layout = Layout()
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:

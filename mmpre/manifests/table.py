@@ -1,7 +1,10 @@
 """A manifest's cells by column, and the checked conversions that all readers share."""
 
+import ast
+import contextlib
 import dataclasses
 import difflib
+import json
 import math
 import re
 import unicodedata
@@ -10,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from mmpre import limits
 from mmpre.errors import ConfigError, ManifestError, suggest
 from mmpre.manifests.problems import EmptySplitError, Problem, RowError, logger, report, show
-from mmpre.manifests.rows import SPLITS, Rows, canonical_split
+from mmpre.manifests.rows import SPLITS, Layout, Rows, canonical_split
+from mmpre.manifests.text import load_json
 
 # A reader's name for a column -> the manifest's name for it, its number from 1, or None to ignore it.
 ColumnMap = Mapping[str, str | int | None]
@@ -20,13 +25,16 @@ ColumnMap = Mapping[str, str | int | None]
 _SPLIT_NAMES = {
     **{name: name for name in SPLITS},
     **dict.fromkeys(["val", "valid", "validate", "dev"], "validation"),
-    **{"training": "train", "testing": "test", "testa": "test", "testb": "test", "testc": "test", "testab": "test"},
+    **dict.fromkeys(["testing", "testa", "testb", "testc", "testab", "testbc", "testac"], "test"),
+    "training": "train",
 }
 _ABSENT = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _SPREADSHEET_DAMAGE = re.compile(r"#(NAME\?|REF!|VALUE!|N/A)|[0-9][.,][0-9]+E\+[0-9]+")
+_STRUCTURE = re.compile(r"[\[{]")
+_TEXT_LIST = re.compile(r"\[[\[\s]*[\"']|\[\]$")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -57,7 +65,7 @@ def as_text(value: Any) -> str:
         if not value.isascii() and _SURROGATE.search(value):
             raise RowError("bad_text", f"{show(value)} is not valid Unicode.", "Write it in UTF-8.")
         return unicodedata.normalize("NFC", value.strip())
-    if isinstance(value, list | dict):
+    if not isinstance(value, int | float | None):
         raise RowError("bad_row", f"{show(value)} stands where one value belongs.", "Write text or a number.")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -91,9 +99,7 @@ class Table:
         cells: Object arrays of one length, by column name. Cells of a text file are trimmed str; others hold any JSON
             value, and None where a row lacks the key.
         lines: int64. Each row's line, or entry, from 1.
-        form: "delimited", "json" or "folder".
-        has_header: False if the columns are only numbered, "1", "2", ...
-        delimiter: What separated the cells of a text file.
+        layout: How the manifest is written. Columns without a header are named "1", "2", ...
         bad: bool. The rows that have been reported.
     """
 
@@ -101,9 +107,7 @@ class Table:
     root: str
     cells: dict[str, np.ndarray]
     lines: np.ndarray
-    form: str = "json"
-    has_header: bool = True
-    delimiter: str = ""
+    layout: Layout = dataclasses.field(default_factory=Layout)
     bad: np.ndarray = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -217,16 +221,26 @@ class Table:
         """Returns a column as it was read; None throughout if the manifest lacks it."""
         return self.cells[name] if name in self else np.full(len(self), None, object)
 
+    def structured(self, name: str, *, may_be_text: bool = False) -> np.ndarray:
+        """Returns a column of lists or objects, which a text file's cells hold as JSON or as pandas prints them.
+
+        With `may_be_text`, only a list of quoted strings counts: "[0.1, 0.4]" is then somebody's answer.
+        """
+        if self.layout.form != "delimited" or name not in self:
+            return self.raw(name)
+        start, depth = _TEXT_LIST if may_be_text else _STRUCTURE, limits.current().json_depth
+        return objects(_literal(cell, depth) if start.match(cell) else cell for cell in self.cells[name])
+
     def text(self, name: str) -> np.ndarray:
         """Returns a column of str, with "" for what is absent."""
         if name not in self:
             return np.full(len(self), "", object)
         column = self.cells[name]
-        return column if self.form == "delimited" else self.map(as_text, column)
+        return column if self.layout.form == "delimited" else self.map(as_text, column)
 
     def paths(self, name: str = "path") -> np.ndarray:
         """Returns a column of file names, none of them empty. Names listed from a folder are kept exactly."""
-        if self.form == "folder":
+        if self.layout.form == "folder":
             self.text(name)
             return self.cells[name]
         column = self.text(name)
@@ -238,7 +252,7 @@ class Table:
     def ids(self, paths: np.ndarray) -> np.ndarray:
         """Returns the `id` column, with the path wherever it is absent."""
         if "id" not in self:
-            return self.text("path") if self.form == "folder" else paths
+            return self.text("path") if self.layout.form == "folder" else paths
         ids = self.text("id")
         return np.where(ids == "", paths, ids)
 
@@ -257,7 +271,7 @@ class Table:
                 pass
         commas = [cell for cell in column if "," in cell]
         # Semicolons are the mark of a locale with decimal commas. Elsewhere, "1,500" needs a cell like "2,5" beside it.
-        decimal_comma = bool(commas) and (self.delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)))
+        decimal_comma = bool(commas) and (self.layout.delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)))
         values = self.map(lambda cell: _number(name, cell, decimal_comma), column, placeholder=np.nan)
         return values.astype(np.float64)
 
@@ -288,7 +302,16 @@ class Table:
         """Returns the reader's result: `columns` without the bad rows. `fields` are further fields of Rows."""
         good = ~self.bad if self.bad.any() else slice(None)
         kept = {name: column[good] for name, column in columns.items()}
-        return Rows(kept, self.lines[good], self.manifest, self.root, has_splits="split" in self, **fields)
+        fields |= {"has_splits": "split" in self, "layout": self.layout}
+        return Rows(kept, self.lines[good], self.manifest, self.root, **fields)
+
+
+def _literal(cell: str, max_depth: int) -> Any:
+    with contextlib.suppress(ValueError):
+        return load_json(cell, max_depth)
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return load_json(json.dumps(ast.literal_eval(cell)), max_depth)
+    return cell
 
 
 def _number(name: str, cell: str, decimal_comma: bool) -> float:
