@@ -150,7 +150,7 @@ def crop_for_syncability(
     pick = seeds.fold(seed, "offset")
     drawn = tf.where(syncable, offsets.draw_choice(pick, grid), offsets.draw_choice(pick, [-seconds, seconds]))
     example, fixed = _has_fixed_offset(example, use=fixed_offsets)
-    jitter = tf.where(fixed, 0, timing.as_float64(jitter_seconds if training else 0.0))
+    jitter = tf.where(~fixed, timing.as_float64(jitter_seconds if training else 0.0), 0)
     window = Window(seconds, fps, sample_rate)
     example = _plan_offset(example, seed, window, fixed, drawn, max(seconds, max_offset_seconds), jitter)
 
