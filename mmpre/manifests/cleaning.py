@@ -37,8 +37,8 @@ def read_splits(read: Callable[[str], Rows]) -> dict[str, Rows]:
 def write_cleaned(rows: Rows, lines: Iterable[int], destination: Path) -> None:
     """Writes a copy of a manifest without some rows, in the manifest's own format; a folder becomes CSV or JSON.
 
-    Other splits and other columns are kept. The reader that gave `rows` reads the copy to the same remaining rows, files
-    and label ids, wherever the copy lies: what that takes is saved beside it, as `<destination>.mmpre.json`.
+    Other splits and other columns are kept. The reader that gave `rows` reads the copy to the same remaining rows,
+    files and label ids, wherever the copy lies: what that takes is saved beside it, as `<destination>.mmpre.json`.
 
     Args:
         rows: Any split of the manifest.

@@ -14,7 +14,7 @@ from mmpre.errors import ManifestError
 from mmpre.manifests import names
 from mmpre.manifests.problems import Problem, logger, report, show
 from mmpre.manifests.rows import Layout
-from mmpre.manifests.table import Table, column_name, is_near, objects
+from mmpre.manifests.table import Table, column_name, mistyped, objects
 from mmpre.manifests.text import split_lines
 
 # A line's number and its cells.
@@ -102,7 +102,7 @@ def _is_unknown_header(cells: Sequence[str], below: Sequence[list[str]], root: s
     """Says whether a first row without a known name is a header all the same: it has words where others have values."""
     if any(map(_is_value, cells)) or any(map(str.isdigit, cells[0])) or names.is_present(root, cells[0]):
         return False
-    if any(is_near(column_name(cell), headings) for cell in cells):
+    if any(mistyped(column_name(cell), headings) for cell in cells):
         return True
     return len(cells) > 1 and any(all(map(_is_value, column)) for column in zip(*below, strict=False))
 

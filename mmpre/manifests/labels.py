@@ -67,9 +67,9 @@ def _loosely(name: str) -> str:
 def read_classes(labels: Labels) -> Classes:
     """Returns the class list that `labels` gives.
 
-    A file holds a name on each line; or numbers and names, in either order, with or without a header; or JSON: a list of
-    names, a list of objects with an id and a name, or an object of names and ids either way round. Ids are kept, except
-    that lines of `number name` which count from 1 give ids from 0.
+    A file holds a name on each line; or numbers and names, in either order, with or without a header; or JSON: a list
+    of names, a list of objects with an id and a name, or an object of names and ids either way round. Ids are kept,
+    except that lines of `number name` which count from 1 give ids from 0.
     """
     if not isinstance(labels, str | os.PathLike):
         given = dict(labels) if isinstance(labels, Mapping) else list(labels)

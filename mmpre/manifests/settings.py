@@ -22,7 +22,7 @@ _OTHERS = ("form", "path_template")
 
 
 def save_settings(rows: Rows, manifest: str) -> None:
-    """Saves what `manifest`, a copy of the one that gave `rows`, needs to be read alike; nothing if it needs nothing."""
+    """Saves what `manifest`, a copy of the one that gave `rows`, needs to be read alike, if anything."""
     saved = {name: value for name, value in {"root": rows.root, **rows.settings}.items() if value is not None}
     for name in _PATHS:
         if isinstance(saved.get(name), str):

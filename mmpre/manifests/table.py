@@ -54,9 +54,11 @@ def split_name(text: str) -> str | None:
     return _SPLIT_NAMES.get(text.lower())
 
 
-def is_near(name: str, valid: Iterable[str]) -> bool:
-    """Says whether `name` could be one of the valid names, mistyped."""
-    return bool(difflib.get_close_matches(name, list(valid), n=1, cutoff=0.8))
+def mistyped(name: str, valid: Iterable[str]) -> str | None:
+    """Returns the valid name of which `name` looks like a slip. "height" is none of "weight", nor "idx" of "id"."""
+    alike = [other for other in valid if len(other) > 2 and other[0] == name[:1] and not name.startswith(f"{other}_")]
+    swapped = [other for other in alike if sorted(other) == sorted(name)]
+    return next(iter(swapped or difflib.get_close_matches(name, alike, n=1, cutoff=0.8)), None)
 
 
 def as_text(value: Any) -> str:
@@ -161,17 +163,17 @@ class Table:
         others = [name for name in self.cells if name not in known]
         absent = [name for name in known if name not in self and name not in (columns or {})]
         for name in others:
-            if is_near(name, absent):
-                meant = difflib.get_close_matches(name, absent, n=1)[0]
+            if meant := mistyped(name, absent):
                 raise ManifestError(
                     f"{self.manifest}: has a column {name!r}. Did you mean {meant!r}? Rename it, or set the reader's "
                     f"`columns` to {{{meant!r}: {name!r}}}, or to {{{meant!r}: None}} to ignore it."
                 )
         for name in required:
             if name not in self:
+                likely = [*difflib.get_close_matches(name, others, n=1), *others, "my_column"][0]
                 raise ManifestError(
                     f"{self.manifest}: has no column {name!r}, only {show(list(self.cells))}. Name one so, or set the "
-                    f"reader's `columns`, as in {{{name!r}: {(others or ['my_column'])[0]!r}}}."
+                    f"reader's `columns`, as in {{{name!r}: {likely!r}}}."
                 )
 
     def select(self, split: str) -> "Table":
@@ -182,7 +184,7 @@ class Table:
         written = self.text("split")
         names = {text: split_name(text) for text in dict.fromkeys(written)}
         for text in [text for text, name in names.items() if name is None]:
-            if not text or is_near(text.lower(), SPLITS):
+            if not text or mistyped(text.lower(), SPLITS):
                 self.reject(written == text, "bad_split", "the split is {}.", suggest(text, SPLITS), written)
             else:
                 logger.warning("%s: the rows of split %s are in none of %s.", self.manifest, show(text), SPLITS)
@@ -285,7 +287,7 @@ class Table:
     def time_range(self) -> dict[str, np.ndarray]:
         """Returns `start_seconds` and `end_seconds`, float64, with NaN for an open end."""
         for edge in ("start", "end"):
-            for name in (edge, f"{edge}_time", f"{edge}_s", f"{edge}_ms", f"{edge}_frame", f"time_{edge}"):
+            for name in (edge, f"{edge}_time", f"{edge}_sec", f"{edge}_ms", f"{edge}_frame", f"time_{edge}"):
                 if name in self and f"{edge}_seconds" not in self:
                     logger.warning(
                         "%s: the column %r is ignored. Ranges go by `%s_seconds`.", self.manifest, name, edge

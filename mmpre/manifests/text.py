@@ -126,7 +126,7 @@ def _line_blocks(text: str, path: str) -> Iterator[list[str]]:
 
 
 def load_json(text: str, max_depth: int) -> Any:
-    """Returns the value of a JSON text. Raises ValueError if it is not JSON, or is nested more than `max_depth` deep."""
+    """Returns the value of a JSON text. Raises ValueError if it is not JSON, or is nested deeper than `max_depth`."""
     if text.count("[") + text.count("{") > max_depth and (depth := _depth(text)) > max_depth:
         raise ValueError(limits.current().excess("json_depth", depth, "its nesting").removesuffix("."))
     try:
