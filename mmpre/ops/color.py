@@ -108,8 +108,8 @@ class _Canvas:
         return np.trunc(values, out=values) if self._whole_numbers else values
 
     def _turn_hue(self, turns: float) -> None:
-        hue = cv2.cvtColor(self.pixels, cv2.COLOR_RGB2HSV, dst=self._spare)[..., 0]
-        hue += 360 * (turns % 1)  # OpenCV takes degrees, and wraps those above 360.
+        cv2.cvtColor(self.pixels, cv2.COLOR_RGB2HSV, dst=self._spare)
+        self._spare[..., 0] += 360 * (turns % 1)  # OpenCV takes degrees, and wraps those above 360.
         cv2.cvtColor(self._spare, cv2.COLOR_HSV2RGB, dst=self.pixels)
         if self._whole_numbers:
             self.pixels *= 255.999 / 255

@@ -80,8 +80,7 @@ def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: floa
 @functools.lru_cache(maxsize=8)
 def _triangles(fft_samples: int, sample_rate: int, num_bands: int, min_hz: float, max_hz: float) -> Any:
     """Returns the [bands, bins] weights. Being sparse, they also keep the product out of BLAS and its threads."""
-    mels = np.linspace(*(2595 * np.log10(1 + np.array([min_hz, max_hz]) / 700)), num_bands + 2)
-    corners = 700 * (10 ** (mels / 2595) - 1)
+    corners = np.geomspace(700 + min_hz, 700 + max_hz, num_bands + 2) - 700  # Even steps in mel, log(1 + hz / 700).
     hz = np.linspace(0, sample_rate // 2, fft_samples // 2 + 1)
     weights = [np.interp(hz, corners[band : band + 3], [0, 1, 0]) for band in range(num_bands)]
     return scipy.sparse.csr_array(np.array(weights, np.float32))

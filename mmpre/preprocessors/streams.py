@@ -5,18 +5,16 @@ need another order, or data that does not come from a file.
 """
 
 import functools
-import inspect
 from collections.abc import Sequence
 
 import einops
 import tensorflow as tf
 
 from mmpre.errors import ConfigError, check_choice
-from mmpre.finishing import Finish
 from mmpre.ops import framing, pixels, rates
-from mmpre.preprocessors.clips import finish_video, height_and_width
+from mmpre.preprocessors.clips import height_and_width
 from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, early, expect_rates, length_of
-from mmpre.preprocessors.steps import BIND, Example, step
+from mmpre.preprocessors.steps import Example, step
 
 
 def _with_fps(example: Example, fps: float, new_fps: float) -> Example:
@@ -78,22 +76,6 @@ def video_to_unit(example: Example, *, dtype: str = "float32") -> Example:
 def normalize_video(example: Example, *, mean: pixels.PerChannel = 0.5, std: pixels.PerChannel = 0.5) -> Example:
     """Takes (x - mean) / std of float `video`, whose last axis is its channels."""
     return {**example, "video": pixels.normalize(example["video"], mean, std)}
-
-
-@step("tensor")
-def finish_video_by_split(
-    example: Example,
-    *,
-    training: bool,
-    mean: pixels.PerChannel = 0.5,
-    std: pixels.PerChannel = 0.5,
-    training_dtype: str = "float16",
-    evaluation_dtype: str = "float32",
-    layout: str = "cthw",
-) -> Finish:
-    """Is `finish_video`, with one dtype for training and another for evaluation."""
-    settings = {"mean": mean, "std": std, "dtype": training_dtype if training else evaluation_dtype, "layout": layout}
-    return inspect.unwrap(finish_video)(BIND, **settings).call(example, "train")
 
 
 @step("tensor")

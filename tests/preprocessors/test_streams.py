@@ -33,12 +33,11 @@ def test_segments_are_resampled_along_their_own_time():
     np.testing.assert_array_equal(result["video"], segments.repeat(2, axis=1))
 
 
-@pytest.mark.parametrize(("split", "dtype"), [("train", "float16"), ("test", "float32")])
-def test_finishing_equals_the_separate_steps(split, dtype):
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_finishing_equals_the_separate_steps(dtype):
     separate = streams.normalize_video(streams.video_to_unit(CLIP, dtype=dtype))
     expected = streams.permute_streams(separate, video="t h w c -> c t h w")["video"].numpy()
     np.testing.assert_array_equal(finish_video(CLIP, mean=0.5, std=0.5, dtype=dtype)["video"], expected, strict=True)
-    np.testing.assert_array_equal(streams.finish_video_by_split(CLIP, split=split)["video"], expected, strict=True)
 
 
 def test_mistakes_in_a_recipe_are_named():

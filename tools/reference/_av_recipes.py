@@ -16,6 +16,7 @@ from tools.reference import Case, compare
 from tools.reference._av_time import check, fixed_draws, renamed
 
 _RECIPES = {"offset": "av_sync", "syncability": "av_syncability", "pretraining": "av_pretrain"}
+_WINDOW_STEPS = {"av_sync": "crop_with_offset", "av_syncability": "crop_for_syncability"}
 _TARGETS = {"offset": "offset_seconds", "start": "video_start_seconds", "class": "offset_class", "syncable": "syncable"}
 
 
@@ -26,7 +27,7 @@ def recipe(case: Case) -> None:
     if "crop_size" in values:
         bindings.append(f"crop_or_zoom.size = {values['crop_size']}")
     if "offset" in values:
-        bindings += ["crop_with_offset.fixed_offsets = True", "crop_for_syncability.fixed_offsets = True"]
+        bindings.append(f"{_WINDOW_STEPS[name]}.fixed_offsets = True")
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -63,7 +63,7 @@ def _plan_crop(height: int, width: int, values: Values) -> Example:
 
 def _crop(example: Example, values: Values) -> Example:
     """Cuts out the planned box, which in a recipe the decoder does."""
-    plan = _plan_crop(*example["video"].shape[-3:-1], values)
+    plan = _plan_crop(example["video"].shape[-3], example["video"].shape[-2], values)
     (top, left), (height, width, _) = plan["corner"], plan["picture"].shape
     return framing.enlarge_zoom({**plan, "video": example["video"][..., top : top + height, left : left + width, :]})
 
