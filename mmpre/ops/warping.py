@@ -2,7 +2,7 @@
 
 OpenCV's bicubic kernel (a = -0.75) is not Pillow's (a = -1), and Pillow itself takes several times longer. All frames
 share their taps, so a warp is one sparse matrix, applied to a table with a row per pixel and a column per frame and
-channel. That is exact, and faster than either.
+channel. That gives Pillow's values, and is faster than OpenCV.
 """
 
 import itertools
@@ -36,6 +36,10 @@ class Region(NamedTuple):
         """Returns a view of this part of [T, H, W, 3]."""
         return frames[:, self.top : self.bottom, self.left : self.right]
 
+    def moved(self, rows: int, columns: int) -> "Region":
+        """Returns the region further down and to the right."""
+        return Region(self.top + rows, self.left + columns, self.bottom + rows, self.right + columns)
+
     def grown(self, margin: int, height: int, width: int) -> "Region":
         """Returns the region with a margin on each side, cut to the frame. It may be empty."""
         edges = np.add(self, [-margin, -margin, margin, margin]).clip(0, [height, width, height, width])
@@ -62,12 +66,33 @@ def source_region(matrix: Matrix, region: Region, height: int, width: int) -> Re
 def warp(frames: np.ndarray, matrix: Matrix, region: Region, *, bicubic: bool, fill: int) -> None:
     """Warps one region of uint8 [T, H, W, 3] in place. Points whose source lies outside the frame become `fill`."""
     needed = source_region(matrix, region, *frames.shape[1:3])
+    if matrix[:2] == (1, 0) and matrix[3:5] == (0, 1) and not (matrix[2] and matrix[5]):
+        _translate(frames, (matrix[5], matrix[2]), region, needed, bicubic, fill)
+        return
     source = buffers.empty(frames.shape, np.uint8)
     needed.of(source)[...] = needed.of(frames)
     for top, bottom in _split(region.top, region.bottom):
         for left, right in _split(region.left, region.right):
             tile = Region(top, left, bottom, right)
             tile.of(frames)[...] = _warp_tile(source, matrix, tile, bicubic, fill)
+
+
+def _translate(
+    frames: np.ndarray, shift: tuple[float, float], region: Region, needed: Region, bicubic: bool, fill: int
+) -> None:
+    """Shifts along one axis by (rows, columns). All pixels have the same weights, so a plain filter does it faster."""
+    rows, columns = (math.floor(pixels + 0.5) for pixels in shift)
+    taps, weights = _taps(np.array([2.5 + sum(shift) - rows - columns]), 0, 5, bicubic)
+    weights = np.bincount(taps[:, 0], weights[:, 0], 5).reshape((5, 1) if shift[0] else (1, 5))
+    shown = region.moved(rows, columns).grown(0, *frames.shape[1:3])
+    if not shown.of(frames).size:
+        region.of(frames)[...] = fill
+        return
+    filtered = buffers.empty(frames.shape, np.uint8)
+    for frame, out in zip(needed.of(frames), needed.of(filtered), strict=True):
+        cv2.filter2D(frame, -1, weights, dst=out, delta=TRUNCATE, borderType=cv2.BORDER_REPLICATE)
+    region.of(frames)[...] = fill
+    shown.moved(-rows, -columns).of(frames)[...] = shown.of(filtered)
 
 
 def _split(start: int, stop: int) -> list[tuple[int, int]]:
