@@ -15,3 +15,12 @@ def shared():
     if not (folder / "media").is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture
+def global_gin():
+    """Clears the process's own gin configuration after a test that sets it."""
+    import gin
+
+    yield
+    gin.clear_config()

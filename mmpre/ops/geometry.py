@@ -8,7 +8,7 @@ from mmpre.ops import seeds
 
 
 def short_side_size(size: Any, short_side: Any) -> tf.Tensor:
-    """Returns the size [..., 2] whose short side is `short_side` and whose long side is int(short_side * long / short)."""
+    """Returns the size [..., 2] with that short side, and a long side of int(short_side * long / short)."""
     size = tf.cast(size, tf.float64)
     short = tf.reduce_min(size, axis=-1, keepdims=True)
     return tf.cast(tf.cast(short_side, tf.float64)[..., None] * size / short, tf.int32)

@@ -5,8 +5,11 @@ process. A kernel is entered under a fixed token when its module is imported, so
 can run the graph. This module is the only one that touches TensorFlow's private registry.
 """
 
+import atexit
 import collections
 import contextlib
+import functools
+import json
 import re
 import threading
 import time
@@ -24,10 +27,13 @@ from mmpre import errors
 cv2.setNumThreads(0)
 
 _TOKEN_PREFIX = "mmpre/"
-_RAISED = re.compile(r"<mmpre (\w+)>(.*?)</mmpre>", re.DOTALL)
-_kernels: dict[str, "Kernel"] = {}  # TensorFlow's registry holds weak references only.
-_timers: list[collections.Counter[str]] = []
+_EXIT_WAIT_SECONDS = 30
+_RAISED = re.compile(r"<mmpre (\w+)>(\[.*\])</mmpre>")
+_entries: dict[str, Callable[..., Any]] = {}  # TensorFlow's registry holds weak references only.
+_timers: list[dict[str, float]] = []
 _timer_lock = threading.Lock()
+_running: set[int] = set()
+_exiting = threading.Event()
 
 
 class Kernel:
@@ -58,18 +64,26 @@ class Kernel:
             output.set_shape(spec.shape)
         return outputs[0] if isinstance(returns, tf.TensorSpec) else tuple(outputs)
 
-    def _run(self, *arguments: Any) -> list[Any]:
-        started = time.thread_time()
-        try:
-            results = self.function(*map(_to_python, arguments))
-        except errors.Error as error:
-            raise RuntimeError(mark_error(error)) from None
-        if _timers:
-            with _timer_lock:
-                for timer in _timers:
-                    timer[self.name] += time.thread_time() - started  # type: ignore[assignment]
-        results = results if isinstance(results, tuple) else (results,)
-        return [result.encode(errors="surrogateescape") if isinstance(result, str) else result for result in results]
+
+def _run(name: str, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    if _exiting.is_set():
+        raise RuntimeError("Python is exiting.")
+    started = time.thread_time()
+    _running.add(threading.get_ident())
+    try:
+        results = function(*map(_to_python, arguments))
+    except errors.Error as error:
+        raise RuntimeError(
+            f"<mmpre {type(error).__name__}>{json.dumps(error.args, ensure_ascii=False)}</mmpre>"
+        ) from None
+    finally:
+        _running.discard(threading.get_ident())
+    if _timers:
+        with _timer_lock:
+            for timer in _timers:
+                timer[name] += time.thread_time() - started
+    results = results if isinstance(results, tuple) else (results,)
+    return [result.encode(errors="surrogateescape") if isinstance(result, str) else result for result in results]
 
 
 def kernel(name: str) -> Callable[[Callable[..., Any]], Kernel]:
@@ -81,25 +95,25 @@ def kernel(name: str) -> Callable[[Callable[..., Any]], Kernel]:
     """
 
     def register(function: Callable[..., Any]) -> Kernel:
-        if name in _kernels:
+        if name in _entries:
             raise ValueError(f"A kernel named {name!r} is already registered.")
-        made = _kernels[name] = Kernel(name, function)
-        made.__dict__["_entry"] = script_ops._py_funcs._funcs[_TOKEN_PREFIX + name] = made._run
-        return made
+        _entries[name] = functools.partial(_run, name, function)
+        script_ops._py_funcs._funcs[_TOKEN_PREFIX + name] = _entries[name]
+        return Kernel(name, function)
 
     return register
+
+
+def call_here(name: str, function: Callable[..., Any], *arguments: Any, returns: Sequence[tf.TensorSpec]) -> Any:
+    """Calls a function as a kernel without registering it. It may hold state, and runs only in this process."""
+    outputs = tf.numpy_function(functools.partial(_run, name, function), arguments, [spec.dtype for spec in returns])
+    return [tf.ensure_shape(output, spec.shape) for output, spec in zip(outputs, returns, strict=True)]
 
 
 def _to_python(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-
-
-def mark_error(error: errors.Error) -> str:
-    """Returns a text that `translated_errors` turns back into the error, after TensorFlow has wrapped it."""
-    kind = errors.DataError if isinstance(error, errors.MediaError) else type(error)
-    return f"<mmpre {kind.__name__}>{error}</mmpre>"
 
 
 @contextlib.contextmanager
@@ -111,13 +125,13 @@ def translated_errors() -> Iterator[None]:
         found = _RAISED.search(wrapped.message)
         if found is None:
             raise
-        raise getattr(errors, found[1], errors.Error)(found[2]) from None
+        raise getattr(errors, found[1], errors.Error)(*json.loads(found[2])) from None
 
 
 @contextlib.contextmanager
-def timed() -> Iterator[collections.Counter[str]]:
+def timed() -> Iterator[dict[str, float]]:
     """Adds up the CPU seconds that each kernel takes, in any thread, while the block runs."""
-    timer: collections.Counter[str] = collections.Counter()
+    timer: dict[str, float] = collections.defaultdict(float)
     with _timer_lock:
         _timers.append(timer)
     try:
@@ -125,3 +139,13 @@ def timed() -> Iterator[collections.Counter[str]]:
     finally:
         with _timer_lock:
             _timers[:] = [other for other in _timers if other is not timer]
+
+
+@atexit.register
+def _stop_before_exit() -> None:
+    """Lets prefetching threads leave Python. One that wants the GIL while Python shuts down aborts the process."""
+    _exiting.set()
+    deadline = time.monotonic() + _EXIT_WAIT_SECONDS
+    while _running and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(0.1)  # Kernels now fail at once, which fills tf.data's buffers and leaves its threads idle.

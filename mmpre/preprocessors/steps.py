@@ -21,7 +21,7 @@ Reader = TypeVar("Reader", bound=Callable[..., Rows])
 STAGES = ("plan", "pack", "decode", "tensor", "batch")
 _SUPPLIED = ("seed", "training", "split")
 
-# Given in place of a dataset, it makes a step return itself as a `Step`, with gin's values filled in.
+# Given in place of its data, it makes a step or source return itself with gin's values filled in.
 BIND = object()
 
 
@@ -68,6 +68,8 @@ def step(stage: str, *, only: Literal["training", "evaluation"] | None = None) -
         stage: Where in a recipe it may stand.
             "plan": draws what to decode, from the row and the file's header.
             "pack": takes a finite dataset, one window of planned good examples, and returns a dataset of merged plans.
+                Each keeps the `id`, `row`, `seed`, `error` and any `member` of one of its examples. A later step that
+                loses one example of several may keep the rest, and list the causes in `dropped`, string [n].
             "decode": reads what was planned.
             "tensor": works on decoded data. It may return a `Finish` in place of the example.
             "batch": takes a padded batch, whose `seed` is one [2] tensor, and keeps `id`, `row` and `valid` as long as
@@ -109,10 +111,10 @@ def source(reader: Reader) -> Reader:
     """Lets recipes name a manifest reader, and set its options, in gin. The reader itself is left as it is."""
 
     @functools.wraps(reader)
-    def read(*arguments: Any, **options: Any) -> Rows:
-        return reader(*arguments, **options)
+    def read(manifest: Any, **options: Any) -> Any:
+        return functools.partial(reader, **options) if manifest is BIND else reader(manifest, **options)
 
-    read.__dict__["__signature__"] = inspect.signature(reader)
+    read.__dict__.update(__signature__=inspect.signature(reader), mmpre_stage="source")
     configurable(read, denylist=["manifest", "split", "root", "labels"])
     return reader
 

@@ -1,0 +1,171 @@
+"""A gin configuration of its own for each recipe.
+
+Gin keeps one global configuration. A `Config` swaps its own tables in for as long as a pipeline is being built, so
+that recipes and a trainer's configuration never see each other. This is the only module that touches gin's private
+tables.
+"""
+
+import contextlib
+import copy
+import functools
+import inspect
+import io
+import logging
+import os
+import re
+import threading
+import tokenize
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gin
+from gin import config as gin_state
+
+from mmpre import catalog
+from mmpre.errors import ConfigError, Error, suggest
+
+# Macros that name the data when no argument does.
+DATA_MACROS = ("MANIFEST", "ROOT", "LABELS")
+
+_MACRO = "gin.macro"
+_BINDING = re.compile(r"^([\w./]+)\s*=", re.MULTILINE)
+_lock = threading.RLock()
+_logger = logging.getLogger("mmpre")
+
+
+class Config:
+    """Parsed gin files and bindings.
+
+    Args:
+        files: Paths of gin files, parsed in order. An `include` is looked for beside the file that has it, then in
+            the working folder, then among the built-in recipes.
+        bindings: Gin statements, parsed after the files.
+        inherit: Lays the process's global gin configuration on top, as seqio's users expect.
+    """
+
+    def __init__(self, files: Sequence[str], bindings: Sequence[str] = (), *, inherit: bool = False) -> None:
+        self._bound: dict[tuple[str, str], dict[str, Any]] = {}
+        self._open_folders: list[str] = []
+        self._tables: dict[str, Any] = {
+            "_CONFIG": self._bound,
+            "_OPERATIVE_CONFIG": {},
+            "_IMPORTS": set(),
+            "_SINGLETONS": {},
+            "_CONFIG_IS_LOCKED": False,
+            "_LOCATION_PREFIXES": [""],
+            "_FILE_READERS": [(self._open, self._find)],
+        }
+        with _lock:
+            inherited = dict(gin_state._CONFIG) if inherit else {}
+        with self.active():
+            for path in files:
+                gin.parse_config_file(path)
+            for binding in bindings:
+                gin.parse_config(binding)
+            for key, values in inherited.items():
+                self._bound.setdefault(key, {}).update(values)
+            #: The whole configuration as one self-contained gin file, which `Config((), [text])` reads back.
+            self.text = "" if inherit else gin.config_str()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Makes this gin's configuration for the block, and reports gin's errors as ConfigError."""
+        registry = gin_state._REGISTRY
+        with _lock, gin.config_scope(None):
+            saved = {name: getattr(gin_state, name) for name in self._tables}
+            outer_match = registry.get_match
+            vars(gin_state).update(self._tables)
+            registry.get_match = functools.partial(_prefer_ours, outer_match)
+            try:
+                yield
+            except Error:
+                raise
+            except (ValueError, KeyError, SyntaxError, TypeError, OSError, ImportError, tokenize.TokenError) as error:
+                raise ConfigError(self._explain(error)) from error
+            finally:
+                registry.get_match = outer_match
+                vars(gin_state).update(saved)
+
+    def specialize(self, scope: str) -> None:
+        """Makes the bindings and macros under `scope/`, such as `train/`, the plain ones."""
+        for (path, selector), values in list(self._bound.items()):
+            first, _, rest = path.partition("/")
+            if first == scope and (rest or selector != _MACRO):
+                self._bound.setdefault((rest, selector), {}).update(values)
+
+    def macro(self, name: str) -> Any:
+        """Returns a macro's value, or None if it is not set."""
+        with self.active():
+            return copy.deepcopy(self._bound.get((name, _MACRO), {}).get("value"))
+
+    def operative_text(self) -> str:
+        """Returns, as a gin file, every value that the pipeline was built with, defaults included."""
+        with self.active():
+            return gin.operative_config_str()
+
+    def foreign_settings(self) -> dict[str, Any]:
+        """Returns the bound values of the configurables, other than steps, that building the pipeline called."""
+        with self.active():
+            return {
+                f"{scope}/{selector}.{name}".lstrip("/"): copy.deepcopy(value)
+                for scope, selector in list(self._tables["_OPERATIVE_CONFIG"])
+                if not selector.startswith(("gin.", "mmpre."))
+                and not hasattr(gin_state._REGISTRY[selector].wrapped, "mmpre_stage")
+                for name, value in gin_state._get_bindings(selector, scope.split("/") if scope else []).items()
+            }
+
+    def _find(self, path: str) -> str | None:
+        folders = [*self._open_folders[-1:], "", str(catalog.FOLDER)]
+        return next(filter(os.path.isfile, (os.path.join(folder, path) for folder in folders)), None)
+
+    @contextlib.contextmanager
+    def _open(self, path: str) -> Iterator[io.TextIOWrapper]:
+        found = self._find(path) or path
+        self._open_folders.append(os.path.dirname(found))
+        try:
+            with open(found, encoding="utf-8-sig") as file:
+                yield file
+        finally:
+            self._open_folders.pop()
+
+    def _explain(self, error: Exception) -> str:
+        message = re.sub(r"\n\s*In call to configurable.*", "", str(error))
+        if found := re.search(r"No configurable matching (?:reference )?'@?(?:[\w./]*[./])?(\w+)", message):
+            names = [selector.rpartition(".")[2] for selector, _ in gin_state._REGISTRY.items()]
+            hint = suggest(found[1], names)
+        elif found := re.search(r"Configurable '([\w.]+)' doesn't have a parameter named '(\w+)'", message):
+            target = gin_state._REGISTRY.get_match(found[1])
+            hint = suggest(found[2], set(inspect.signature(target.wrapped).parameters) - set(target.denylist or ()))
+        elif found := re.search(r"Unable to open file: (.*)\. Searched.*", message):
+            return f"The gin file {found[1]} does not exist."
+        elif found := re.search(r"configurable 'macro'.* in scope '(.*?)'", str(error)):
+            return f"The macro %{found[1]} is used but never set. Add the binding {found[1]} = VALUE."
+        elif isinstance(error, SyntaxError | tokenize.TokenError):
+            hint = "A binding reads name.parameter = value, with text in quotes."
+            message += f" in {error.text.strip()!r}." if isinstance(error, SyntaxError) and error.text else ""
+        else:
+            return message
+        first, newline, rest = message.partition("\n")
+        return f"{first} {hint}{newline}{rest}"
+
+
+def check_bindings_are_used(bindings: Sequence[str], configs: Sequence[Config]) -> None:
+    """Refuses a macro that no recipe refers to, and warns of settings for a step that none has.
+
+    Gin takes both in silence, so a slip would leave the default in force.
+    """
+    references = [reference for config in configs for reference in gin_state.iterate_references(config._bound)]
+    macros = {each.scopes[-1] for each in references if each.configurable.selector == _MACRO} | set(DATA_MACROS)
+    listed = {each.configurable.name for each in references}
+    for key in _BINDING.findall("\n".join(bindings)):
+        *owner, name = key.rpartition("/")[2].split(".")
+        if not owner and name not in macros:
+            raise ConfigError(f"The recipe does not use a macro named {name!r}. {suggest(name, macros)}")
+        ours = gin_state._REGISTRY.get(f"mmpre.{owner[-1]}") if owner else None
+        if ours and hasattr(ours.wrapped, "mmpre_stage") and owner[-1] not in listed:
+            _logger.warning("The binding %s has no effect: the recipe does not list @%s.", key, owner[-1])
+
+
+def _prefer_ours(get_match: Any, selector: str, default: Any = None) -> Any:
+    """A trainer may have a configurable with a step's name. In a recipe, the bare name means the step."""
+    return gin_state._REGISTRY.get(f"mmpre.{selector}") or get_match(selector, default)

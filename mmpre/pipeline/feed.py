@@ -1,0 +1,118 @@
+"""From an order of slots to a dataset of rows, and on to examples."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mmpre.errors import ConfigError
+from mmpre.manifests.rows import Rows
+from mmpre.ops import kernels
+from mmpre.pipeline.bad_rows import PADDING
+from mmpre.pipeline.order import Order, Slots, example_seeds
+from mmpre.pipeline.recipe import Recipe, plain
+
+# Where an endless stream's batch numbers stop.
+ENDLESS = 1 << 40
+_CHUNK_SLOTS = 256
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """Rows, and the recipe that turns them into examples. A stream has one; a mixture has several, with names."""
+
+    rows: Rows
+    recipe: Recipe
+    name: str = ""
+
+    def columns(self, slots: Slots, seed: int) -> Columns:
+        """Returns what the steps start from: the rows' own columns, and `row`, `epoch`, `seed`, `slot` and `error`."""
+        columns = self.rows.take(np.maximum(slots.row, 0))
+        columns |= {"row": slots.row, "epoch": slots.epoch, "slot": slots.slot, "seed": example_seeds(seed, slots)}
+        columns["error"] = np.where(slots.row < 0, PADDING, "").astype(object)
+        if self.name:
+            columns["member"] = np.full(len(slots.row), self.name, object)
+        return {key: _encode(column) if column.dtype == object else column for key, column in columns.items()}
+
+
+def _encode(texts: np.ndarray) -> np.ndarray:
+    return np.array([text.encode(errors="surrogateescape") for text in texts], object)
+
+
+def by_chunks(read: Callable[[range], Columns], batches: range, batch_size: int) -> tf.data.Dataset:
+    """Returns the rows of `read(some batches)` as a dataset, asking Python for a few hundred at a time."""
+    step = max(1, _CHUNK_SLOTS // batch_size)
+    specs = {
+        key: tf.TensorSpec([None, *column.shape[1:]], tf.as_dtype(column.dtype))
+        for key, column in read(range(0)).items()
+    }
+
+    def fetch(start: int) -> tuple[np.ndarray, ...]:
+        return tuple(read(batches[start : start + step]).values())
+
+    def chunk(start: tf.Tensor) -> dict[str, tf.Tensor]:
+        return dict(zip(specs, kernels.call_here("read_rows", fetch, start, returns=list(specs.values())), strict=True))
+
+    return tf.data.Dataset.range(0, len(batches), step).map(plain(chunk)).unbatch()
+
+
+def member_columns(members: Sequence[Member], index: int, order: Order, batches: Sequence[int]) -> Columns:
+    """Returns the columns of those slots of the batches that belong to one member."""
+    slots = order.slots(batches)
+    return members[index].columns(Slots(*(values[slots.member == index] for values in slots)), order.seed)
+
+
+def member_rows(members: Sequence[Member], index: int, order: Order, batches: range) -> tf.data.Dataset:
+    """Returns one member's rows of these batches as a dataset."""
+    return by_chunks(lambda some: member_columns(members, index, order, some), batches, order.batch_size)
+
+
+def member_examples(
+    members: Sequence[Member], index: int, order: Order, batches: range, threads: int
+) -> tf.data.Dataset:
+    """Returns one member's examples of these batches, made in this process."""
+    return members[index].recipe.examples(member_rows(members, index, order, batches), calls_in_flight(threads))
+
+
+def interleave(
+    members: Sequence[Member], datasets: Sequence[tf.data.Dataset], order: Order, batches: range
+) -> tf.data.Dataset:
+    """Merges the members' examples back into the order of the slots."""
+    if len(members) == 1:
+        return datasets[0]
+    for member, dataset in zip(members[1:], datasets[1:], strict=True):
+        first, other = datasets[0].element_spec, dataset.element_spec
+        for key in sorted({*first, *other}):
+            if first.get(key) != other.get(key):
+                raise ConfigError(
+                    f"The members of a mixture must give the same features, but {key!r} is {_show(first.get(key))} in "
+                    f"{members[0].name} and {_show(other.get(key))} in {member.name}. Give them the same settings."
+                )
+    turns = by_chunks(lambda some: {"member": order.slots(some).member}, batches, order.batch_size)
+    return tf.data.Dataset.choose_from_datasets(datasets, turns.map(plain(lambda turn: turn["member"])))
+
+
+def _show(spec: Any) -> str:
+    return "absent" if spec is None else f"{spec.dtype.name} {spec.shape}"
+
+
+def calls_in_flight(threads: int) -> int:
+    """Returns how many examples to work on at once. Results leave in order, so a slow one must not idle the threads."""
+    return 2 * threads + 2
+
+
+def with_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
+    """Runs the whole dataset on `threads` threads of its own, with no buffers but the stated ones."""
+    options = tf.data.Options()
+    options.deterministic = True
+    options.autotune.enabled = False
+    options.threading.private_threadpool_size = threads
+    options.threading.max_intra_op_parallelism = 1
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_warm_start = False
+    return dataset.with_options(options)

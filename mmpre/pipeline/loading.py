@@ -1,0 +1,68 @@
+"""`mmpre.load`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmpre.pipeline.members import select
+from mmpre.pipeline.stream import Options, Stream
+
+Path = str | os.PathLike[str]
+
+
+def load(
+    recipe: Path,
+    split: str = "train",
+    *,
+    manifest: Path | Mapping[str, Path] | None = None,
+    root: Path | Mapping[str, Path] | None = None,
+    labels: Path | Sequence[str] | None = None,
+    batch_size: int = 8,
+    seed: int = 0,
+    shard: tuple[int, int] = (0, 1),
+    epochs: int | None = 1,
+    shuffle: bool | None = None,
+    drop_remainder: bool | None = None,
+    bindings: str | Sequence[str] = (),
+    on_error: str | None = None,
+    cache_dir: Path | None = None,
+    compact: bool = False,
+    state: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    prefetch: int = 2,
+    service: str | None = None,
+) -> Stream:
+    """Returns the stream of batches that a recipe makes of a manifest.
+
+    Args:
+        recipe: A registered recipe, such as "av_sync", or the path of a `.gin` file.
+        split: "train", "validation" (or "val", "valid") or "test".
+        manifest: The annotation file or folder. For a mixture, one per member.
+        root: What the manifest's paths are relative to; by default its folder.
+        labels: A class list, as a file or as names, so that ids agree across separate split files.
+        batch_size: Examples per batch on each rank.
+        seed: Fixes the order and every random draw.
+        shard: (rank, number of ranks).
+        epochs: How many, or None for no end. A packed stream has no end either way.
+        shuffle: By default only training is shuffled.
+        drop_remainder: Whether to drop an epoch's incomplete last batch rather than pad it; by default in training.
+        bindings: Gin statements that override the recipe.
+        on_error: "skip" logs a bad row and marks its slot not `valid`; "raise" stops. By default training skips.
+        cache_dir: A folder that `mmpre cache` wrote, to read in place of the manifest and media.
+        compact: Leaves the video as unsegmented uint8, to be finished on the device.
+        state: What `Stream.state` returned, to go on from there.
+        threads: By default the usable cores, divided by `LOCAL_WORLD_SIZE`.
+        prefetch: Finished batches to keep ready.
+        service: "grpc://HOST:PORT" of a dispatcher from `mmpre serve`, whose workers then make the examples.
+
+    Raises:
+        ConfigError: For a wrong recipe, binding or argument, or a state from another stream.
+        ManifestError: If the manifest cannot be read.
+    """
+    options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
+    selection = select(recipe, split, manifest=manifest, bindings=bindings)
+    members = selection.read(manifest, root, labels)
+    stream = Stream(members, options, rates=selection.rates_of(members))
+    if state is not None:
+        stream.seek(state)
+    return stream

@@ -1,0 +1,337 @@
+"""The stream of batches that `mmpre.load` and `mmpre.read` return."""
+
+import dataclasses
+import functools
+import itertools
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from mmpre import startup
+from mmpre.errors import ConfigError, DataError
+from mmpre.finishing import Finish
+from mmpre.ops import buffers, kernels
+from mmpre.pipeline import batching, feed, packing, state
+from mmpre.pipeline.bad_rows import Monitor
+from mmpre.pipeline.handover import to_numpy
+from mmpre.pipeline.order import Order, batch_seeds
+from mmpre.pipeline.recipe import REPORT, plain, split_report
+from mmpre.preprocessors.steps import Example
+
+if TYPE_CHECKING:
+    from clu.data import DatasetIterator
+
+Batch = dict[str, np.ndarray]
+# Makes the examples of one member, given by its index, for some batches of an order.
+ExampleMaker = Callable[[Sequence[feed.Member], int, Order, range], tf.data.Dataset]
+
+_LOST_SLOTS = (
+    "A preprocessor dropped, added or reordered examples, but each row must keep its slot. To leave a row out, mark it "
+    "with mmpre.reject."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How a stream is read. `mmpre.load` describes each."""
+
+    batch_size: int = 8
+    seed: int = 0
+    shard: tuple[int, int] = (0, 1)
+    epochs: int | None = 1
+    shuffle: bool | None = None
+    drop_remainder: bool | None = None
+    on_error: str | None = None
+    compact: bool = False
+    threads: int | None = None
+    prefetch: int = 2
+
+    def __post_init__(self) -> None:
+        for name, least in {"batch_size": 1, "epochs": 1, "threads": 1, "prefetch": 0, "seed": -(1 << 63)}.items():
+            value = getattr(self, name)
+            if value is None and name in ("epochs", "threads"):
+                continue
+            if not isinstance(value, numbers.Integral) or value < least:
+                bound = "" if name == "seed" else f" of at least {least}"
+                raise ConfigError(f"{name} must be a whole number{bound}, not {value!r}.")
+            object.__setattr__(self, name, int(value))
+        pair = isinstance(self.shard, Sequence) and len(self.shard) == 2
+        if not (
+            pair and all(isinstance(x, numbers.Integral) for x in self.shard) and 0 <= self.shard[0] < self.shard[1]
+        ):
+            raise ConfigError(f"shard must be (rank, ranks) with 0 <= rank < ranks, not {self.shard!r}.")
+
+
+class Stream:
+    """Padded batches, as dicts of NumPy arrays, in an order that a small state can resume.
+
+    A stream has a position, like a file: a loop that follows a `break` goes on from there. Once it has run to its end,
+    the next loop starts it again.
+
+    Attributes:
+        element_spec: The `tf.TensorSpec` of each feature of a batch.
+        finish: With `compact=True`, what is left to do to the video; else None.
+        class_names: The name of each label id, if the labels have names.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[feed.Member],
+        options: Options,
+        *,
+        rates: Sequence[float] | None = None,
+        make_examples: ExampleMaker | None = None,
+    ) -> None:
+        self._members, self._options = members, options
+        self._recipe = recipe = members[0].recipe
+        self._threads = options.threads or startup.default_threads()
+        self._make_examples = make_examples or functools.partial(feed.member_examples, threads=self._threads)
+        self._monitor = Monitor(options.on_error, recipe.split, recipe.tolerance)
+        self._order = self._make_order(rates)
+        self._position = 0
+        self._exhausted = False
+        self._iterator: tf.data.Iterator | None = None
+        self.class_names = members[0].rows.class_names
+        # Building it now checks the whole recipe. Nothing is read until a batch is asked for.
+        self.element_spec, _ = split_report(self._build(range(0)).element_spec)
+        self.finish: Finish | None = recipe.finish if options.compact else None
+
+    def _make_order(self, rates: Sequence[float] | None) -> Order:
+        options, training = self._options, self._recipe.split == "train"
+        sizes = [len(member.rows) for member in self._members]
+        cycles = training and (len(sizes) > 1 or self._packed)
+        order = Order(
+            sizes,
+            options.seed,
+            self._recipe.pack_window or options.batch_size,
+            *map(int, options.shard),
+            shuffle=training if options.shuffle is None else options.shuffle,
+            drop_remainder=training if options.drop_remainder is None else options.drop_remainder,
+            rates=(rates or sizes) if cycles else None,
+        )
+        if not order.batches_per_epoch:
+            raise ConfigError(
+                f"The split has {sum(sizes)} rows, too few for one global batch of {order.global_batch_size}. Use a "
+                "smaller batch_size, or drop_remainder=False."
+            )
+        return order
+
+    @property
+    def _packed(self) -> bool:
+        return bool(self._recipe.pack_window)
+
+    @property
+    def _end(self) -> int:
+        epochs = self._options.epochs
+        return feed.ENDLESS if epochs is None or self._packed else epochs * self._order.batches_per_epoch
+
+    @property
+    def batches_per_epoch(self) -> int | None:
+        """How many batches each rank gets in one epoch. None if the stream is packed."""
+        return None if self._packed else self._order.batches_per_epoch
+
+    @property
+    def skipped(self) -> int:
+        """How many bad rows this rank has skipped."""
+        return self._monitor.skipped
+
+    def __len__(self) -> int:
+        """The number of batches in all epochs, wherever the stream stands."""
+        if self._end == feed.ENDLESS:
+            raise TypeError("An endless stream has no length. See `batches_per_epoch`.")
+        return self._end
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._exhausted:
+            self._move_to(0)
+        while (batch := next(self, None)) is not None:
+            yield batch
+
+    def __next__(self) -> Batch:
+        if self._position >= self._end:
+            self._exhausted, self._iterator = True, None
+            raise StopIteration
+        # It is put back only after a good batch, so that reading on after an error starts again from the position.
+        iterator, self._iterator = self._iterator or self._start(range(self._position, self._end)), None
+        batch = self._take(iterator, self._position)
+        self._iterator = iterator
+        return batch
+
+    def epoch_batches(self, offset: int = 0, stride: int = 1) -> Iterator[tuple[Batch, dict[str, Any]]]:
+        """Yields every `stride`-th batch of the rest of this epoch, from the `offset`-th, each with the state after it.
+
+        Several processes can so share one rank's work. Running out leaves the stream at the start of the next epoch. A
+        packed stream never runs out.
+        """
+        self.close()
+        if self.batches_per_epoch is None:
+            if stride != 1:
+                raise ConfigError("A packed stream cannot be shared among several workers. Use one, with more threads.")
+            stop = self._end
+        else:
+            stop = min(self._end, (self._position // self.batches_per_epoch + 1) * self.batches_per_epoch)
+        batches = range(self._position + offset, stop, stride)
+        iterator = self._start(batches)
+        for number in batches:
+            yield self._take(iterator, number), self.state()
+        self._position = max(self._position, stop)
+
+    def state(self) -> dict[str, Any]:
+        """Returns the position after the last batch handed over, as a small JSON-able dict for `load(state=...)`."""
+        return {**self._blank_state, "position": self._position}
+
+    def seek(self, saved: Mapping[str, Any]) -> None:
+        """Moves to a saved state. Raises ConfigError, naming the difference, if it is of other data or settings."""
+        defaults = self._per_member(lambda member: member.recipe.defaults())
+        self._move_to(state.restore(saved, self._run, self._facts, defaults))
+
+    def close(self) -> None:
+        """Stops the threads and frees their buffers. The stream keeps its position, and starts them again if read."""
+        self._iterator = None
+        buffers.release()
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def dataset(self) -> tf.data.Dataset:
+        """The batches from the current position on, as a dataset. Reading it does not move the stream."""
+
+        def check(keys: list[str], *values: np.ndarray) -> np.bool_:
+            self._check(dict(zip(keys, map(to_numpy, values), strict=True)))
+            return np.True_
+
+        def checked(batch: Example) -> Example:
+            batch, report = split_report(batch)
+            function = functools.partial(check, list(report))
+            (passed,) = kernels.call_here(
+                "watch_rows", function, *report.values(), returns=[tf.TensorSpec([], tf.bool)]
+            )
+            return {**batch, "valid": batch["valid"] & passed}
+
+        batches = range(self._position, self._end)
+        dataset = self._build(batches).map(plain(checked))
+        count = tf.data.INFINITE_CARDINALITY if self._end == feed.ENDLESS else len(batches)
+        return dataset.apply(tf.data.experimental.assert_cardinality(count))
+
+    def as_dataset_iterator(self) -> "DatasetIterator":
+        """Returns the stream as a `clu.data.DatasetIterator`, for JAX trainers. Text features are left out."""
+        from mmpre.pipeline.clu_iterator import StreamIterator
+
+        return StreamIterator(self)
+
+    def _move_to(self, position: int) -> None:
+        self._position, self._exhausted, self._iterator = position, False, None
+
+    def _per_member(self, facts: Callable[[feed.Member], dict[str, str]]) -> dict[str, str]:
+        """Merges the members' facts. One that they all share is stated once."""
+        each = {member.name: facts(member) for member in self._members}
+        return {
+            name if all(other.get(name) == value for other in each.values()) else f"{member}/{name}": value
+            for member, own in each.items()
+            for name, value in own.items()
+        }
+
+    @functools.cached_property
+    def _facts(self) -> dict[str, str]:
+        facts = self._per_member(lambda member: {"manifest rows": member.rows.fingerprint, **member.recipe.facts()})
+        if len(self._members) > 1:
+            facts["mixture members"] = repr([member.name for member in self._members])
+            facts["mixture.rates"] = repr([float(rate) for rate in self._order.rates or ()])
+        return facts
+
+    @functools.cached_property
+    def _run(self) -> dict[str, Any]:
+        order = self._order
+        run = {"split": self._recipe.split, "seed": order.seed, "rows": sum(order.sizes)}
+        run |= {"shuffle": bool(order.shuffle), "drop_remainder": bool(order.drop_remainder)}
+        run["global_batch_size"] = self._options.batch_size * order.ranks
+        return run | ({"rank": order.rank, "ranks": order.ranks} if self._packed else {})
+
+    @functools.cached_property
+    def _blank_state(self) -> dict[str, Any]:
+        return state.make(0, self._run, self._facts)
+
+    def _build(self, batches: range) -> tf.data.Dataset:
+        """Returns these batches with their reports. For a packed stream, `batches.start` is a position."""
+        members, order, options, recipe = self._members, self._order, self._options, self._recipe
+        with tf.device("CPU:0"):
+            if self._packed:
+                parallel = feed.calls_in_flight(self._threads)
+                examples = packing.packed_examples(members, order, batches.start, self._monitor, parallel)
+            else:
+                made = [self._make_examples(members, index, order, batches) for index in range(len(members))]
+                examples = feed.interleave(members, made, order, batches)
+            self._check_assembly()
+            parallel = min(8, max(1, self._threads // 4))
+            dataset = batching.stack(examples, options.batch_size, None if options.compact else recipe.finish, parallel)
+            if recipe.steps["batch"]:
+                dataset = self._run_batch_steps(dataset, parallel)
+            return feed.with_threads(dataset.prefetch(options.prefetch) if options.prefetch else dataset, self._threads)
+
+    def _check_assembly(self) -> None:
+        first = self._members[0]
+        for member in self._members[1:]:
+            finishes = [each.recipe.finish and each.recipe.finish.to_json() for each in (first, member)]
+            if finishes[0] != finishes[1] or first.recipe.steps["batch"] != member.recipe.steps["batch"]:
+                raise ConfigError(
+                    f"{first.name} and {member.name} share batches, so they must have the same finish_video and batch "
+                    "steps, with the same settings."
+                )
+        if self._options.compact and (first.recipe.finish is None or first.recipe.steps["batch"]):
+            raise ConfigError(
+                f"This recipe's {first.recipe.split} split cannot be compact: that needs uint8 frames up to a last "
+                "tensor step finish_video, and no batch steps. Leave out `compact`."
+            )
+
+    def _run_batch_steps(self, dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
+        order, counter = self._order, REPORT + ("position" if self._packed else "slot")
+
+        def draw(number: int) -> np.ndarray:
+            return batch_seeds(order.seed, order.rank, np.asarray(number))
+
+        def add_seed(batch: Example) -> Example:
+            number = batch[counter][0]
+            (seed,) = kernels.call_here("batch_seed", draw, number, returns=[tf.TensorSpec([2], tf.int64)])
+            return {**batch, "seed": seed}
+
+        dataset = self._recipe.batches(dataset.map(plain(add_seed)), parallel)
+        return dataset.map(plain(lambda batch: {key: value for key, value in batch.items() if key != "seed"}))
+
+    def _check(self, report: Batch) -> None:
+        """Raises for a bad row, or logs it."""
+        report = {key.removeprefix(REPORT): values for key, values in report.items()}
+        rows = {member.name: member.rows for member in self._members}
+        names = report["member"] if "member" in report else itertools.repeat(self._members[0].name)
+        for name, row, cause in zip(names, report["row"].tolist(), report["error"], strict=False):
+            if cause or not self._packed:  # A packed stream's good rows were counted as they were planned.
+                self._monitor.observe(rows[name], row, cause)
+        for cause in filter(None, report["dropped"].flat if "dropped" in report else ()):
+            self._monitor.report(DataError(cause))
+
+    def _start(self, batches: range) -> tf.data.Iterator:
+        with tf.device("CPU:0"):
+            return iter(self._build(batches))
+
+    def _take(self, iterator: tf.data.Iterator, number: int) -> Batch:
+        """Hands over the iterator's next batch, which should be batch `number`, and moves past it."""
+        with tf.device("CPU:0"), kernels.translated_errors():
+            tensors = next(iterator, None)
+        if tensors is None:
+            raise ConfigError(_LOST_SLOTS)
+        batch, report = split_report({key: to_numpy(tensor) for key, tensor in tensors.items()})
+        size = self._options.batch_size
+        if not self._packed and report[REPORT + "slot"].tolist() != list(range(number * size, (number + 1) * size)):
+            raise ConfigError(_LOST_SLOTS)
+        self._check(report)
+        self._position = int(report[REPORT + "position"][-1]) if self._packed else number + 1
+        return batch

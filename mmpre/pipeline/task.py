@@ -1,0 +1,235 @@
+"""Recipes as seqio Tasks and Mixtures, for programs that read them through seqio itself.
+
+The data is then named by the gin macros MANIFEST, ROOT and LABELS, and the process's own gin bindings override the
+recipe's. The examples are those of `mmpre.load` for the same seed, unbatched and without the batch steps.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from mmpre import catalog, startup
+from mmpre.errors import ConfigError, ManifestError
+from mmpre.manifests.rows import SPLITS
+from mmpre.pipeline import feed, packing
+from mmpre.pipeline.bad_rows import Monitor
+from mmpre.pipeline.config import Config
+from mmpre.pipeline.members import Selection, mixture, select
+from mmpre.pipeline.order import Order
+from mmpre.pipeline.recipe import plain
+from mmpre.preprocessors.steps import Example
+
+
+def register_task(name: str, recipe: str | os.PathLike[str] | None = None) -> None:
+    """Registers a recipe with seqio, after which `mmpre.load` and the commands know it by name.
+
+    Args:
+        name: The Task's name.
+        recipe: Its gin file; by default the built-in one of that name. If the file sets `mixture.tasks`, it becomes a
+            Mixture, with a Task `name.member` for each member.
+    """
+    path = os.path.abspath(recipe) if recipe else str(catalog.FOLDER / f"{name}.gin")
+    tasks, rates = {}, {}
+    if recipe:
+        with Config([path]).active():
+            tasks, rates = mixture()
+    if tasks:
+        seqio.MixtureRegistry.add_provider(name, RecipeMixture(name, path, {key: rates.get(key) for key in tasks}))
+    else:
+        seqio.TaskRegistry.add_provider(name, RecipeTask(name, path))
+
+
+def _examples(
+    members: Sequence[feed.Member],
+    rates: Sequence[float],
+    *,
+    sequence_length: Mapping[str, Any] | None,
+    shuffle: bool,
+    seed: int | None,
+    shard_info: seqio.ShardInfo | None,
+    num_epochs: int | None,
+) -> tf.data.Dataset:
+    recipe, threads = members[0].recipe, startup.default_threads()
+    shard = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
+    cycles = recipe.split == "train" and len(members) > 1
+    # Shards that drew seeds of their own would overlap, so no seed means seed 0.
+    sizes = [len(member.rows) for member in members]
+    order = Order(sizes, int(seed or 0), 1, *shard, shuffle=shuffle, rates=rates if cycles else None)
+    batches = range(feed.ENDLESS if num_epochs is None else num_epochs * order.batches_per_epoch)
+    monitor = Monitor(None, recipe.split, recipe.tolerance)
+    made = []
+    for index, member in enumerate(members):
+        examples = feed.member_examples(members, index, order, batches, threads)
+        made.append(member.recipe.finished(packing.watched(member, examples, monitor), threads))
+
+    def tidy(example: Example) -> Example:
+        kept = {key: value for key, value in example.items() if key not in ("error", "slot", "dropped")}
+        return {**kept, "valid": True}
+
+    good = feed.interleave(members, made, order, batches).filter(plain(lambda example: example["error"] == ""))
+    dataset = feed.with_threads(good.map(plain(tidy)), threads)
+    for key, length in (sequence_length or {}).items():
+        shape = dataset.element_spec[key].shape if key in dataset.element_spec else ()
+        if isinstance(length, int) and shape and (shape[0] or 0) > length:
+            raise ConfigError(
+                f"sequence_length would cut {key!r} from {shape[0]} to {length}. Set the length in the recipe's gin."
+            )
+    return dataset
+
+
+class _ManifestSource(seqio.DataSource):
+    """The rows of the manifest that the gin macros name, shuffled by row number."""
+
+    def __init__(self, task: "RecipeTask") -> None:
+        super().__init__(SPLITS, performs_internal_shuffling=True)
+        self._task = task
+
+    @property
+    def supports_arbitrary_sharding(self) -> bool:
+        return True
+
+    def list_shards(self, split: str) -> list[str]:
+        return [member.rows.manifest for member in self._task.members(split)]
+
+    def num_input_examples(self, split: str) -> int:
+        return sum(len(member.rows) for member in self._task.members(split))
+
+    def get_dataset(
+        self, split: str = "train", shuffle: bool = True, seed: int | None = None, shard_info: Any = None, **_: Any
+    ) -> tf.data.Dataset:
+        members = self._task.members(split)
+        shard = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
+        order = Order([len(member.rows) for member in members], int(seed or 0), 1, *shard, shuffle=shuffle)
+        batches = range(order.batches_per_epoch)
+        rows = [feed.member_rows(members, index, order, batches) for index in range(len(members))]
+        return feed.interleave(members, rows, order, batches).filter(plain(lambda row: row["row"] >= 0))
+
+
+class _Features(Mapping[str, seqio.Feature]):
+    """A Task's output features. The names come from its recipe; a dtype or rank needs the manifest's columns too."""
+
+    def __init__(self, task: "RecipeTask") -> None:
+        self._task = task
+        recipes = [recipe for split in SPLITS for recipe in task.selection(split).recipes.values()]
+        self._names = sorted(
+            {"id", "row", "valid", *(key for each in recipes for key in each.outputs if "*" not in key)}
+        )
+        self._specs: dict[str, tf.TensorSpec] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._names
+
+    def __getitem__(self, key: str) -> seqio.Feature:
+        if key not in self._names:
+            raise KeyError(key)
+        if not self._specs:
+            members = self._any_members()
+            for split in reversed(SPLITS):
+                recipes = self._task.selection(split).recipes
+                moved = [feed.Member(each.rows, recipes[each.name], each.name) for each in members]
+                options: dict[str, Any] = dict.fromkeys(("sequence_length", "seed", "shard_info", "num_epochs"))
+                self._specs |= _examples(moved, [1] * len(moved), shuffle=False, **options).element_spec
+        spec = self._specs[key]
+        return seqio.ContinuousFeature(dtype=spec.dtype, rank=spec.shape.rank, required=False)
+
+    def _any_members(self) -> list[feed.Member]:
+        for split in SPLITS[:-1]:
+            try:
+                return self._task.members(split)
+            except ManifestError:
+                continue  # The manifest may lack this split.
+        return self._task.members(SPLITS[-1])
+
+
+class RecipeTask(seqio.Task):
+    """A Task that builds its steps for the split that is asked for, which seqio's own preprocessors are not told.
+
+    Attributes:
+        recipe_file: Its gin file.
+    """
+
+    def __init__(self, name: str, recipe_file: str, member: str | None = None) -> None:
+        self.recipe_file = recipe_file
+        self._member = member
+        preprocessors = [seqio.CacheDatasetPlaceholder(), self._preprocess]
+        super().__init__(name, _ManifestSource(self), {}, preprocessors, shuffle_buffer_size=None)
+
+    def selection(self, split: str) -> Selection:
+        """Resolves the recipe under the process's gin configuration as it stands now."""
+        found = select(self.recipe_file, split, through_seqio=True)
+        # In a Mixture that was registered with seqio itself, MANIFEST has an entry for each Task.
+        own = self._member or (self.name if self.name in found.recipes else None)
+        return Selection({own: found.recipes[own]}, {}) if own else found
+
+    def members(self, split: str, use_cached: bool = False) -> list[feed.Member]:
+        """Returns the split's rows with their recipe."""
+        return self.selection(split).read()
+
+    @property
+    def output_features(self) -> Mapping[str, seqio.Feature]:
+        return _Features(self)
+
+    def _preprocess(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        """The training steps, for tools that apply `preprocessors` to the source themselves."""
+        recipe = next(iter(self.selection("train").recipes.values()))
+        return recipe.finished(recipe.examples(dataset, tf.data.AUTOTUNE), tf.data.AUTOTUNE)
+
+    def get_dataset(
+        self,
+        sequence_length: Mapping[str, int] | None = None,
+        split: str = "train",
+        use_cached: bool = False,
+        shuffle: bool = True,
+        shuffle_buffer_size: int | None = None,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        num_epochs: int | None = 1,
+        trim_output_features: bool = True,
+        try_in_mem_cache: bool = True,
+    ) -> tf.data.Dataset:
+        """As seqio's, except that nothing is buffered, kept in memory or trimmed. Training leaves bad rows out."""
+        members = self.members(split, use_cached)
+        return _examples(
+            members,
+            self.selection(split).rates_of(members),
+            sequence_length=sequence_length if trim_output_features else None,
+            shuffle=shuffle,
+            seed=seed,
+            shard_info=shard_info,
+            num_epochs=num_epochs,
+        )
+
+
+class RecipeMixture(seqio.Mixture):
+    """A Mixture from a gin file. Unlike seqio's own, a finite one does not end with its shortest Task."""
+
+    def __init__(self, name: str, recipe_file: str, rates: Mapping[str, float | None]) -> None:
+        self.recipe_file = recipe_file
+        self._whole = RecipeTask(name, recipe_file)
+
+        def size(task: RecipeTask) -> int:
+            return task.source.num_input_examples("train")
+
+        super().__init__(name, [(RecipeTask(f"{name}.{key}", recipe_file, key), rates[key] or size) for key in rates])
+
+    def get_dataset(
+        self,
+        sequence_length: Mapping[str, int] | None = None,
+        split: str = "train",
+        use_cached: bool = False,
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        num_epochs: int | None = None,
+        **_: Any,
+    ) -> tf.data.Dataset:
+        return self._whole.get_dataset(sequence_length, split, use_cached, shuffle, None, seed, shard_info, num_epochs)
