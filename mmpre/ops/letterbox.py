@@ -1,7 +1,7 @@
 """CRIS's letterbox: scale a picture to fit a square and centre it, and the way back. NumPy, for kernels and metrics.
 
 OpenCV 4 rounds a warp's sampling positions to 1/32 pixel and OpenCV 5 does not, which moves results by a few levels.
-Published models saw the former, so the positions are rounded here and handed to `remap`, on either version.
+Published models saw the former, so the positions are rounded here, whichever version is installed.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,9 @@ BORDER_COLOR = (123, 117, 104)  # CLIP's mean, in levels.
 
 _LONGEST_SIDE = 32766  # The most that OpenCV's remap takes.
 _TAP_REACH = 2  # No tap lies this far from its position.
+_BAND_ROWS = 8
+# For a wider source `remap`, which reads only its taps, is the faster, and BLAS would start threads of its own.
+_WIDEST_BANDED = 1024
 
 
 def matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +34,7 @@ def matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray
 
 def warp_image(image: np.ndarray, size: int) -> np.ndarray:
     """Letterboxes uint8 [h, w, 3] to [size, size, 3]: bicubic, not antialiased, on BORDER_COLOR."""
-    return _warp(image, matrices(*image.shape[:2], size)[1], (size, size), cv2.INTER_CUBIC, BORDER_COLOR)
+    return _warp(image, matrices(image.shape[0], image.shape[1], size)[1], (size, size), cv2.INTER_CUBIC, BORDER_COLOR)
 
 
 def warp_mask(mask: np.ndarray, size: int) -> np.ndarray:
@@ -39,7 +42,7 @@ def warp_mask(mask: np.ndarray, size: int) -> np.ndarray:
     # OpenCV turns a column-major mask several times faster than NumPy does.
     levels = cv2.transpose((mask.T != 0).view(np.uint8)) if mask.flags.f_contiguous else (mask != 0).view(np.uint8)
     levels *= 255
-    warped = _warp(levels, matrices(*mask.shape, size)[1], (size, size), cv2.INTER_LINEAR, (0,))
+    warped = _warp(levels, matrices(mask.shape[0], mask.shape[1], size)[1], (size, size), cv2.INTER_LINEAR, (0,))
     return np.divide(warped, np.float32(255), out=buffers.empty(warped.shape, np.float32))
 
 
@@ -77,11 +80,44 @@ def _warp(
     out[0] = border
     out[1:] = out[0]
     inner = out[rows, columns]
-    if inner.size:
+    if inner.size and source.ndim == 3 and max(*source.shape, *shape) <= _WIDEST_BANDED:
+        inner[...] = _sample_separably(source, xs[columns], ys[rows], border)
+    elif inner.size:
         maps = buffers.empty((2, *inner.shape[:2]), np.float32)
         maps[0], maps[1] = xs[columns], ys[rows, None]
         cv2.remap(source, maps[0], maps[1], interpolation, inner, cv2.BORDER_CONSTANT, border)
     return out
+
+
+def _sample_separably(image: np.ndarray, xs: np.ndarray, ys: np.ndarray, border: Sequence[int]) -> np.ndarray:
+    """Does what a bicubic `remap` of uint8 [h, w, 3] does, an axis at a time, which is faster."""
+    margin = 2 * _TAP_REACH
+    framed = buffers.empty((image.shape[0] + 2 * margin, image.shape[1] + 2 * margin, 3), np.uint8)
+    cv2.copyMakeBorder(image, margin, margin, margin, margin, cv2.BORDER_CONSTANT, framed, border)
+    turned = _sample_rows(_turn(_sample_rows(framed, ys + margin)), xs + margin)
+    levels = buffers.empty(turned.shape, np.uint8)
+    cv2.addWeighted(turned, 1, turned, 0, 0, levels, cv2.CV_8U)  # Rounds and clamps in one pass.
+    return _turn(levels)
+
+
+def _sample_rows(source: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Samples [h, w, 3] at ascending rows whose taps lie inside it, as one small matrix product per band of rows."""
+    indices, weights = bicubic.taps(positions)
+    starts = indices[::_BAND_ROWS, :1]
+    places = indices - starts.repeat(_BAND_ROWS, axis=0)[: len(indices)]
+    bands = np.zeros((len(places), places.max() + 1), np.float32)
+    np.put_along_axis(bands, places, weights, axis=1)
+
+    rows = source.reshape(len(source), -1)
+    out = buffers.empty((len(positions), rows.shape[1]), np.float32)
+    for number, start in enumerate(starts.ravel().tolist()):
+        band, read = slice(number * _BAND_ROWS, (number + 1) * _BAND_ROWS), rows[start : start + bands.shape[1]]
+        np.matmul(bands[band, : len(read)], read, out=out[band])
+    return out.reshape(-1, *source.shape[1:])
+
+
+def _turn(picture: np.ndarray) -> np.ndarray:
+    return cv2.transpose(picture, buffers.empty((picture.shape[1], picture.shape[0], 3), picture.dtype))
 
 
 def _reach(positions: np.ndarray, side: int) -> slice:

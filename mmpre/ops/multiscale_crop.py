@@ -11,7 +11,7 @@ from mmpre.errors import ConfigError
 from mmpre.ops import seeds
 
 # In quarters of the room that a box leaves, down and across.
-_OFFSETS = np.int32([(i, j) for i, j in itertools.product(range(5), repeat=2) if i % 2 == j % 2])
+_OFFSETS = np.array([(i, j) for i, j in itertools.product(range(5), repeat=2) if i % 2 == j % 2], np.int32)
 
 
 def candidate_boxes(height: Any, width: Any, *, size: int, scales: Sequence[float]) -> tf.Tensor:
@@ -23,10 +23,10 @@ def candidate_boxes(height: Any, width: Any, *, size: int, scales: Sequence[floa
     if not scales or not all(0 < scale <= 1 for scale in scales):
         raise ConfigError(f"Crop scales are shares of the short side, above 0 and at most 1; got {list(scales)}.")
     frame = tf.cast(tf.stack([height, width]), tf.int32)
-    sides = tf.cast(tf.cast(tf.reduce_min(frame), tf.float64) * np.float64(scales), tf.int32)
+    sides = tf.cast(tf.cast(tf.reduce_min(frame), tf.float64) * np.array(scales, np.float64), tf.int32)
     sides = tf.where(tf.abs(sides - size) <= 2, size, sides)
     ranks = [(i, j) for i, j in itertools.product(range(len(scales)), repeat=2) if abs(i - j) <= 1]
-    shapes = tf.gather(sides, np.repeat(ranks, len(_OFFSETS), axis=0))
+    shapes = tf.gather(sides, np.array(ranks).repeat(len(_OFFSETS), axis=0))
     shapes = tf.maximum(tf.minimum(shapes, frame), 1)
     return tf.concat([np.tile(_OFFSETS, (len(ranks), 1)) * ((frame - shapes) // 4), shapes], axis=1)
 

@@ -87,7 +87,7 @@ def patch_targets(frames: Any, mask: Any, *, length: int, tubelet: int, patch: P
     if standardize and tubelet * p * q == 1:
         raise ConfigError("A token of one pixel has no deviation to standardise by. Use a larger patch.")
     returns = tf.TensorSpec([length, tubelet * p * q * frames.shape[3]], tf.float32)
-    return _patch_targets(frames, mask, np.int32([length, tubelet, p, q]), standardize, returns=returns)
+    return _patch_targets(frames, mask, np.array([length, tubelet, p, q]), standardize, returns=returns)
 
 
 def _patch_sides(patch: Patch) -> tuple[int, int]:

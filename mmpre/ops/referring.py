@@ -105,7 +105,7 @@ def _read(
         return Letterboxed(
             letterbox.warp_image(image, size),
             letterbox.warp_mask(mask, size) if warp_mask else coco_masks.encode_rle(mask),
-            letterbox.matrices(*mask.shape, size)[1],
+            letterbox.matrices(mask.shape[0], mask.shape[1], size)[1],
             np.array(mask.shape, np.int32),
         )
 

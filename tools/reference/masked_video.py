@@ -21,6 +21,10 @@ def _check(case: Case, role: str, got: Any) -> None:
     compare(role, got, case.expected[role], **case.fields["tolerance"])
 
 
+def _arguments(case: Case) -> dict[str, Any]:
+    return {**case.parameters, **case.inputs}
+
+
 def _check_with_dtype(case: Case, role: str, got: tf.Tensor) -> None:
     if got.dtype != case.expected[role].dtype:
         raise Mismatch(f"{role} is {got.dtype.name}, not {case.expected[role].dtype}")
@@ -28,11 +32,11 @@ def _check_with_dtype(case: Case, role: str, got: tf.Tensor) -> None:
 
 
 def _patchify(case: Case) -> None:
-    _check_with_dtype(case, "tokens", patches.patchify(**case.inputs, **case.parameters))
+    _check_with_dtype(case, "tokens", patches.patchify(**_arguments(case)))
 
 
 def _unpatchify(case: Case) -> None:
-    _check_with_dtype(case, "images", patches.unpatchify(**case.inputs, **case.parameters))
+    _check_with_dtype(case, "images", patches.unpatchify(**_arguments(case)))
 
 
 def _normalization(case: Case) -> None:
@@ -56,11 +60,11 @@ def _renamed(case: Case, **names: str) -> dict[str, Any]:
 
 
 def _sinusoidal_embedding(case: Case) -> None:
-    _check(case, "output", embeddings.sinusoidal_embedding(**case.inputs, **_renamed(case, n_freq="frequencies")))
+    _check(case, "output", embeddings.sinusoidal_embedding(case.inputs["x"], **_renamed(case, n_freq="frequencies")))
 
 
 def _sample_embedding(case: Case) -> None:
-    _check(case, "output", embeddings.sample_embedding(**case.inputs, **case.parameters))
+    _check(case, "output", embeddings.sample_embedding(**_arguments(case)))
 
 
 def _position_probabilities(case: Case) -> None:
@@ -74,7 +78,7 @@ def _positions_from_cells(case: Case) -> None:
 
 def _interpolate_pos_encoding(case: Case) -> None:
     grids = {name: case.parameters[name] for name in ("old_grid", "grid")}
-    _check(case, "output", embeddings.interpolate_pos_encoding(**case.inputs, **grids))
+    _check(case, "output", embeddings.interpolate_pos_encoding(case.inputs["table"], **grids))
 
 
 def _flow_to_rgb(case: Case) -> None:
@@ -127,7 +131,9 @@ def _context_target_indices(case: Case) -> None:
         for place, row in zip(got, rows, strict=True):
             times = [row["step_ms"], row["gap_low_ms"], row["gap_high_ms"]]
             step, low, high = context_frames.frames_per_interval(times, row["fps"])
-            counts = {name: int(row[name]) for name in ("num_frames", "context_frames", "target_frames", "first_frame")}
+            counts: dict[str, Any] = {
+                name: int(row[name]) for name in ("num_frames", "context_frames", "target_frames", "first_frame")
+            }
             indices, needed = context_frames.context_target_indices(
                 **counts, step=step, gap=(low, high), draw=draws[role]
             )

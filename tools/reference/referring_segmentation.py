@@ -36,6 +36,10 @@ def _check(case: Case, **results: Any) -> None:
         compare(role, results[role], expected, atol=atol)
 
 
+def _arguments(case: Case) -> dict[str, Any]:
+    return {**case.parameters, **case.inputs}
+
+
 def _decode_mask(case: Case) -> None:
     _check(case, mask=coco_masks.decode_segmentation(**case.parameters))
 
@@ -107,8 +111,8 @@ def _score(case: Case, logits: np.ndarray, mask: np.ndarray) -> segmentation.Mas
     options = case.parameters
     options.pop("mode", None)
     inverse = letterbox.matrices(mask.shape[0], mask.shape[1], options.pop("size", 416))[1]
-    batch = {"mask_rle": [coco_masks.encode_rle(mask)], "inverse": [inverse]}
-    return segmentation.MaskIoU.from_model_output(logits[None], **batch, **options)
+    batch: dict[str, Any] = {"mask_rle": [coco_masks.encode_rle(mask)], "inverse": [inverse]}
+    return segmentation.MaskIoU.from_model_output(logits[None], **options | batch)
 
 
 def _restore(case: Case) -> None:
@@ -130,22 +134,22 @@ def _evaluate(case: Case) -> None:
 
 
 def _batch_metric(case: Case) -> None:
-    _check(case, **segmentation.LogitIoU.from_model_output(**case.inputs, **case.parameters).compute())
+    _check(case, **segmentation.LogitIoU.from_model_output(**_arguments(case)).compute())
 
 
 def _sample_iou(case: Case) -> None:
-    sample = {role: array[None] for role, array in case.inputs.items()}
-    iou = segmentation.SampleIoU.from_model_output(**sample, **case.parameters).compute()
+    sample: dict[str, Any] = {role: array[None] for role, array in case.inputs.items()}
+    iou = segmentation.SampleIoU.from_model_output(**case.parameters | sample).compute()
     _check(case, iou=np.reshape(iou, case.expected["iou"].shape))
 
 
 def _intersection_union(case: Case) -> None:
-    counts = segmentation.OverallIoU.from_model_output(**case.inputs, **case.parameters)
+    counts = segmentation.OverallIoU.from_model_output(**_arguments(case))
     _check(case, intersection=counts.intersection, union=counts.union)
 
 
 def _colorize(case: Case) -> None:
-    _check(case, rgb=coloring.colorize_labels(**case.inputs, **case.parameters))
+    _check(case, rgb=coloring.colorize_labels(**_arguments(case)))
 
 
 def _or_refused(operation: Callable[[Case], None]) -> Callable[[Case], None]:
