@@ -1,6 +1,7 @@
 """From an order of slots to a dataset of rows, and on to examples."""
 
 import dataclasses
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,8 +32,10 @@ class Member:
 
     def columns(self, slots: Slots, seed: int) -> Columns:
         """Returns what the steps start from: the rows' own columns, and `row`, `epoch`, `seed`, `slot` and `error`."""
+        # By name, so that adding a member to a mixture leaves the others' examples as they are.
+        seeds = example_seeds(seed, slots.epoch, zlib.crc32(self.name.encode()), slots.row)
         columns = self.rows.take(np.maximum(slots.row, 0))
-        columns |= {"row": slots.row, "epoch": slots.epoch, "slot": slots.slot, "seed": example_seeds(seed, slots)}
+        columns |= {"row": slots.row, "epoch": slots.epoch, "slot": slots.slot, "seed": seeds}
         columns["error"] = np.where(slots.row < 0, PADDING, "").astype(object)
         if self.name:
             columns["member"] = np.full(len(slots.row), self.name, object)
@@ -93,7 +96,9 @@ def interleave(
                     f"{members[0].name} and {_show(other.get(key))} in {member.name}. Give them the same settings."
                 )
     turns = by_chunks(lambda some: {"member": order.slots(some).member}, batches, order.batch_size)
-    return tf.data.Dataset.choose_from_datasets(datasets, turns.map(plain(lambda turn: turn["member"])))
+    merged = tf.data.Dataset.choose_from_datasets(datasets, turns.map(plain(lambda turn: turn["member"])))
+    merged.keep_alive = turns  # TensorFlow forgets the chooser's Python side, and with it the function that it calls.
+    return merged
 
 
 def _show(spec: Any) -> str:

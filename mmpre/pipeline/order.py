@@ -42,9 +42,9 @@ def _mix(*numbers: int | np.ndarray) -> np.ndarray:
     return state.view(np.int64)
 
 
-def example_seeds(seed: int, slots: Slots) -> np.ndarray:
+def example_seeds(seed: int, epochs: np.ndarray, member: int, rows: np.ndarray) -> np.ndarray:
     """Returns int64 [n, 2]: each slot's seed, which depends on the run seed, epoch, member and row alone."""
-    return _mix(_EXAMPLES, seed, slots.epoch, slots.member, slots.row)
+    return _mix(_EXAMPLES, seed, epochs, member, rows)
 
 
 def batch_seeds(seed: int, rank: int, batches: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmpre.pipeline.order import Order, Slots, example_seeds, permutation
+from mmpre.pipeline.order import Order, example_seeds, permutation
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
@@ -18,7 +18,7 @@ def test_order_and_seeds_are_pinned():
     # Saved states hold only a position, so these may never change.
     slots = Order([10], seed=7, batch_size=5, shuffle=True).slots(range(4))
     assert slots.row.tolist() == PINNED_ROWS
-    assert example_seeds(7, slots)[11].tolist() == PINNED_SEED
+    assert example_seeds(7, slots.epoch, 0, slots.row)[11].tolist() == PINNED_SEED
     mixed = Order([3, 5], seed=7, batch_size=4, shuffle=True, rates=[1, 1]).slots(range(3))
     assert (mixed.member * 10 + mixed.row).tolist() == PINNED_MIX
 
@@ -69,6 +69,6 @@ def test_epochs_are_whole_and_unrelated(size):
 
 
 def test_seeds_differ_for_every_run_epoch_member_and_row():
-    epoch, member, row = np.indices((8, 8, 64)).reshape(3, -1)
-    seeds = np.concatenate([example_seeds(seed, Slots(row, member, row, epoch)) for seed in range(8)])
+    epoch, row = np.indices((8, 64)).reshape(2, -1)
+    seeds = np.concatenate([example_seeds(seed, epoch, member, row) for seed, member in np.ndindex(8, 8)])
     assert len(np.unique(seeds)) == seeds.size

@@ -28,7 +28,7 @@ def toy_double(example):
 @mmpre.step("batch", only="training")
 def toy_twice(batch, *, seed):
     doubled = {key: tf.repeat(value, 2, axis=0) for key, value in batch.items() if key != "seed"}
-    return {**doubled, "seed": batch["seed"], "mix": tf.fill([2 * len(batch["row"])], seeds.uniform(seed))}
+    return {**doubled, "seed": batch["seed"], "mix": tf.fill([2 * batch["row"].shape[0]], seeds.uniform(seed))}
 
 
 @gin.configurable(module="trainer")
