@@ -15,14 +15,23 @@ WEIGHTINGS = ("subsegments", "root_subsegments")
 Features = dict[str, Any]
 
 
+def count_tokens(features: Mapping[str, Any]) -> tf.Tensor:
+    """Returns the number of targets that are not padding."""
+    return tf.math.count_nonzero(features["target_tokens"] >= 0, dtype=tf.int32)
+
+
+def count_crops(features: Mapping[str, Any]) -> tf.Tensor:
+    """Returns the number of crops that are not padding."""
+    return tf.math.count_nonzero(tf.reduce_any(features["image_input_idx"] != -1, axis=1), dtype=tf.int32)
+
+
 def find_misfit(features: Mapping[str, Any], length: int, crops: int, image_end_id: int) -> tf.Tensor:
     """Returns why an unshifted example cannot be cut to `length` tokens and `crops` crops, or "" if it can.
 
     Only answers and the prompts between them may be cut: no crop, no image token, and no prompt that awaits its answer.
     """
     tokens = features["target_tokens"]
-    count = tf.reduce_sum(tf.cast(tokens >= 0, tf.int32))
-    used = tf.reduce_sum(tf.cast(tf.reduce_any(features["image_input_idx"] != -1, axis=1), tf.int32))
+    count, used = count_tokens(features), count_crops(features)
     # The inputs lag by one, and the model cannot end on an image token.
     cuts_image = tf.reduce_any(tokens[max(length - 2, 0) :] == image_end_id)
     cuts_prompt = (count >= length) & tf.reduce_all(features["loss_masks"][count - 1 : count] <= 0)

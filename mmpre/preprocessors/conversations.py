@@ -23,6 +23,7 @@ from mmpre.ops.model_inputs import TOKEN_FEATURES
 from mmpre.ops.padded_resize import canvas_colors
 from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
+from mmpre.preprocessors.sequence_packing import drop_unreadable
 from mmpre.preprocessors.steps import Example, configurable, error_of, reject, require_before, step
 
 _ERROR = tf.TensorSpec([], tf.string)
@@ -75,7 +76,7 @@ def probe_images(example: Example, *, orient: bool = True) -> Example:
     """Reads the header of each of the row's images. `orient` turns them as their EXIF data says."""
     returns = [tf.TensorSpec([None, 2], tf.int32), _ERROR]
     sizes, error = _probe_images(error_of(example), example["path"], orient, returns=returns)
-    return {**example, "image_sizes": sizes, "orient": tf.constant(orient), "error": error}
+    return {**example, "image_sizes": sizes, "orient": tf.fill(tf.shape(sizes)[:1], bool(orient)), "error": error}
 
 
 @kernel("probe_images")
@@ -152,12 +153,14 @@ def _insert_image_tokens(
 def fit_sequence(
     example: Example,
     *,
+    training: bool,
     vocabulary: TextVocabulary = gin.REQUIRED,
     layout: CropLayout = gin.REQUIRED,
     length: int = 2304,
     max_images: int = 1,
     total_crops: int | None = None,
-    on_long: str = "cut_answer",
+    on_long: str | None = None,
+    packs: bool = False,
 ) -> Example:
     """Cuts and pads the plan to its static shapes, and counts the tokens that fell off in `cut_tokens`.
 
@@ -171,26 +174,27 @@ def fit_sequence(
         max_images: Makes room for this many images with the most crops each.
         total_crops: K, the crops in a sequence, instead.
         on_long: What becomes of any other row with more than L tokens. "cut" cuts it. "cut_answer" does so if some
-            of an answer is left, and otherwise makes it a bad row. "reject" always does.
+            of an answer is left, and otherwise makes it a bad row. "reject" always does, and is the default where
+            sequences are packed; elsewhere that is "cut_answer".
+        packs: Whether the recipe packs its training sequences.
     """
     _require(example, "image_input_idx", "insert_image_tokens")
     require_before(example, "cut_tokens", "another fit_sequence")
+    on_long = on_long or ("reject" if training and packs else "cut_answer")
     check_choice("on_long", on_long, ("cut", "cut_answer", "reject"))
     for name, value in {"length": length, "max_images": max_images, "total_crops": total_crops}.items():
         if not (isinstance(value, int) and value > 0) and (name, value) != ("total_crops", None):
             raise ConfigError(f"{name} must be a positive integer, not {value!r}.")
     crops = total_crops or max_images * layout.most_crops
     misfit = model_inputs.find_misfit(example, length, crops, vocabulary.image_token_ids.end)
-    example = reject(example, misfit != "", f"{{}}. {_REMEDY}", misfit)
+    message = "{}. SEQUENCE_LENGTH and MAX_IMAGES make more room; a lower crop_layout.max_crops needs less."
+    example = reject(example, misfit != "", message, misfit)
     count = tf.size(example["target_tokens"])
     if on_long != "cut":
         useless = on_long == "reject" or tf.reduce_all(example["loss_masks"][:length] <= 0)
         message = "it has {} tokens, but a sequence holds {}. Raise SEQUENCE_LENGTH, or shorten the text."
         example = reject(example, (count > length) & useless, message, count, length)
     return {**model_inputs.pad_features(example, length, crops), "cut_tokens": tf.maximum(count - length, 0)}
-
-
-_REMEDY = "SEQUENCE_LENGTH and MAX_IMAGES make more room; a lower crop_layout.max_crops needs less."
 
 
 @step("decode")
@@ -214,20 +218,22 @@ def decode_crops(
     settings = layout.description, crops, *canvas_colors(mean, std, pad_value)
     pixels, masks, failures = _decode_crops(*plan, *settings, returns=[*returns, tf.TensorSpec([None], tf.string)])
     example = {**example, "images": pixels, "image_masks": masks}
+    if "image_owners" in example:
+        return drop_unreadable(example, failures)
     first = tf.concat([tf.boolean_mask(failures, failures != ""), [""]], 0)[0]
     return reject(example, first != "", "{}", first)
 
 
 @kernel("decode_crops")
 def _decode_crops(
-    error: str, cell: str, orient: bool, sizes: np.ndarray, layout: str, room: int, *colors: np.ndarray
+    error: str, cell: str, orients: np.ndarray, sizes: np.ndarray, layout: str, room: int, *colors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the crops, their masks, and for each image why it could not be read, or ""."""
     crops = layout_from(layout)
     pixels = buffers.empty((room, *crops.crop_shape), np.float32)
     masks = np.full(pixels.shape[:2], -1, np.float32)
     failures, filled = [], 0
-    for path, (height, width) in [] if error else zip(_paths(cell), sizes.tolist(), strict=True):
+    for path, orient, (height, width) in [] if error else zip(_paths(cell), orients, sizes.tolist(), strict=True):
         own = slice(filled, filled + crops.count_crops(crops.select_tiling((height, width))))
         try:
             image = images.read_image(path, orient=orient)

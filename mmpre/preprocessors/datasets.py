@@ -28,7 +28,7 @@ def assert_not_truncated(dataset: tf.data.Dataset, keys: Sequence[str], max_leng
 
     def check(example: Example) -> Example:
         for key in keys:
-            message = f"The feature {key!r} is longer than {max_length}, and would be cut."
+            message = f"The feature {key} is longer than {max_length}, and would be cut."
             tf.debugging.assert_less_equal(tf.shape(example[key])[0], max_length, message=message)
         return example
 

@@ -17,14 +17,14 @@ def features(tokens, losses, subsegments=None, places=()):
 
 
 def test_packed_examples_are_shifted_and_weighted_as_they_are_alone():
-    first = features([5, 6, 2, 7, 2], [0, 1, 1, 1, 1], [10000, 1, 1, 2, 2], [0])
+    first = features([5, 6, 2, 6, 2], [0, 0, 1, 0, 1], [10000, 1, 1, 2, 2], [0])
     second = features([8, 4, 2], [0, 1, 1], places=[-100])
     both = {key: tf.concat([first[key], second[key]], 0) for key in first}
     both = {**model_inputs.pad_features(both, 10, 3), "sequence_ids": tf.constant([0] * 5 + [1] * 3 + [-1] * 2)}
     packed, *alone = (model_inputs.shift_features(x, bos_id=1, weighting="subsegments") for x in (both, first, second))
     for key in ("input_tokens", "loss_masks", "subsegment_ids", "position_ids"):
         np.testing.assert_array_equal(packed[key][:8], np.concatenate([example[key] for example in alone]), key)
-    np.testing.assert_array_equal(packed["loss_masks"], [0, 0.5, 0.5, 0.5, 0.5, 0, 1, 1, -1, -1])
+    np.testing.assert_array_equal(packed["loss_masks"], [0, 0, 0.5, 0, 0.5, 0, 1, 1, -1, -1])
     np.testing.assert_array_equal(packed["image_input_idx"][:, 0], [1, -100, -1])
     assert packed["input_tokens"][8:].numpy().tolist() == packed["subsegment_ids"][8:].numpy().tolist() == [-1, -1]
 

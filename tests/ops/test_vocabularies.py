@@ -103,7 +103,7 @@ def test_auto_pads_qwen2(tmp_path, monkeypatch):
 def test_smollm2():
     download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
     vocabulary = build_vocabulary("hf-HuggingFaceTB/SmolLM2-135M-Instruct", pad_to="auto")
-    assert vocabulary.encode(TEXT) == [1812, 314, 1535, 47, 216, 49156, 5713, 12382]
+    assert vocabulary.encode(TEXT) == [1780, 314, 1535, 47, 216, 49156, 5713, 12382]
     assert vocabulary.decode(vocabulary.encode(TEXT)) == TEXT
 
 

@@ -13,7 +13,7 @@ def test_trim_and_pad_leaves_other_features():
 
 
 def test_truncation_names_the_feature():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="'tokens' is longer than 2"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="feature tokens is longer than 2"):
         list(datasets.assert_not_truncated(GROWING, ["tokens"], 2))
 
 
