@@ -17,16 +17,20 @@ from mmpre.torch.distributed import (
     shared_seed,
     worker_seed,
 )
+from mmpre.torch.loading import Loader, loader
 from mmpre.torch.logs import main_process_logging
 from mmpre.torch.meters import Meter, Meters
 from mmpre.torch.optimization import MixedPrecision, cosine_schedule, count_parameters, grad_norm, weight_decay_groups
 from mmpre.torch.tensors import interpolate_pos_encoding, sample_embedding, unnormalize, unpatchify
+from mmpre.torch.workers import WorkerError
 
 __all__ = [
     "Checkpoints",
+    "Loader",
     "Meter",
     "Meters",
     "MixedPrecision",
+    "WorkerError",
     "cosine_schedule",
     "count_parameters",
     "gather",
@@ -37,6 +41,7 @@ __all__ = [
     "interpolate_pos_encoding",
     "is_main_process",
     "load_weights",
+    "loader",
     "main_process_logging",
     "sample_embedding",
     "seed_everything",

@@ -1,7 +1,7 @@
 """From a stream's NumPy batches to finished tensors on the trainer's device."""
 
 import concurrent.futures
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ _U = TypeVar("_U")
 
 def deliver(
     batches: Iterable[tuple[Batch, _T]], device: torch.device, finish: Finish | None
-) -> Iterator[tuple[Batch, _T]]:
+) -> Generator[tuple[Batch, _T], None, None]:
     """Yields each NumPy batch as tensors on `device`, beside whatever came with it. On the CPU nothing is copied.
 
     Strings become lists of `str`, and signed integers int64. A compact batch is finished on the device.
@@ -40,18 +40,12 @@ def _to_tensors(batch: Mapping[str, np.ndarray]) -> Batch:
     converted: Batch = {}
     for key, array in batch.items():
         if array.dtype.kind in "OSU":
-            converted[key] = _decode(array.tolist())
+            converted[key] = array.tolist()
         elif array.dtype.kind == "i":
             converted[key] = torch.from_dlpack(array).long()
         else:
             converted[key] = torch.from_dlpack(array)
     return converted
-
-
-def _decode(text: Any) -> Any:
-    if isinstance(text, list):
-        return [_decode(part) for part in text]
-    return text.decode("utf-8", "surrogateescape") if isinstance(text, bytes) else text
 
 
 def _map_tensors(batch: Batch, function: Callable[[torch.Tensor], torch.Tensor]) -> Batch:

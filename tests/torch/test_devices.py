@@ -23,7 +23,7 @@ def deliver(batch, device, finish=None):
 @on_each_device
 def test_text_becomes_lists_and_labels_int64(device):
     batch = {
-        "id": np.array(["é".encode(), b""], object),
+        "id": np.array(["é", ""], object),
         "sentences": np.array([["a", "b"], ["c", ""]]),
         "label": np.array([3, -1], np.int32),
         "mask": np.array([255, 0], np.uint8),
