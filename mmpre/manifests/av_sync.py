@@ -111,7 +111,7 @@ def _open(manifest: Path, root: Path | None = None, columns: ColumnMap | None = 
         table.cells["path"] = table.cells.pop("video_id")
         table = _keep(table, (_flags(table, "is_sync") == 1) | table.bad, "has `is_sync` 1")
     table.check_columns(_COLUMNS, columns, required=["path"])
-    if "offset_sec" in table:
+    if "offset_sec" in table and any(map(_AUDIOSET_PART_ID.match, table.paths()[:100])):
         table.cells["path"] = objects(map(_audioset_folder, table.paths()))
     return table
 

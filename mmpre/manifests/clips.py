@@ -1,9 +1,11 @@
 """Lists of labelled clips: the general forms, and those of Something-Something, Kinetics and UCF101."""
 
+import functools
+import itertools
 import os
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from mmpre.manifests.labels import Classes, Labels, class_fields, infer_classes,
 from mmpre.manifests.problems import logger
 from mmpre.manifests.rows import Rows
 from mmpre.manifests.settings import with_saved_settings
-from mmpre.manifests.table import ColumnMap, Table, objects
+from mmpre.manifests.table import ColumnMap, Table, objects, whole_number
 
 _COLUMNS = ("path", "id", "label", "split", "start_seconds", "end_seconds", "frame_count")
 _KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
@@ -82,7 +84,8 @@ def read_clips(
     if form == "ucf101":
         _read_ucf101(table, classes)
 
-    classes = classes or infer_classes(table)
+    # UCF101 orders its classes regardless of case, and a test list must agree with the numbers in a training list.
+    classes = classes or infer_classes(table, ignore_case=form == "ucf101")
     table = table.select(split)
     paths = table.paths()
     ids = label_ids(table, classes, first_number=int(form == "ucf101"))
@@ -97,7 +100,7 @@ def read_clips(
 
 
 def _name_list_columns(table: Table) -> None:
-    counted = len(table.cells) == 3 and 2 * sum(map(str.isdigit, table.cells["2"][:100])) >= min(len(table), 100)
+    counted = len(table.cells) == 3 and any(map(whole_number, table.cells["2"][:100]))
     table.name_columns(*(["path", "frame_count", "label"] if counted else ["path", "label"][: len(table.cells)]))
     if "label" in table and all(map(names.is_media, table.cells["label"][:100])):
         raise ManifestError(
@@ -119,10 +122,11 @@ def _recognise(table: Table, labels: Labels | None) -> str:
     if not official and not _has_ucf_paths(table):
         return "general"
     written = table.text("label")
-    if "0" in written:  # Toolboxes rewrite these lists to count from 0.
+    numbers = set(map(whole_number, set(written)))
+    if 0 in numbers:  # Toolboxes rewrite these lists to count from 0.
         return "general"
     has_classes = labels is not None or names.first_present(storage.parent(table.manifest), _CLASS_FILES["ucf101"])
-    if not (official or has_classes or "label" not in table or "101" in written):
+    if not (official or has_classes or "label" not in table or 101 in numbers):
         logger.warning(
             "%s: is read as a UCF101 list, whose labels count from 1. If they count from 0, set the reader's `form` "
             "to 'general'.",
@@ -163,33 +167,37 @@ def _read_kinetics(table: Table, path_template: str | None) -> str:
             )
         )
         path_template = next(fitting, _KINETICS_LAYOUTS[0])
-    table.cells.setdefault("id", _fill_template(_KINETICS_LAYOUTS[0], table))
-    table.cells["path"] = _fill_template(path_template, table)
+    clips = _fill_template(_KINETICS_LAYOUTS[0], table)
+    table.cells.setdefault("id", clips)
+    table.cells["path"] = clips if path_template == _KINETICS_LAYOUTS[0] else _fill_template(path_template, table)
     del table.cells["time_start"], table.cells["time_end"]
     return path_template
 
 
-class _Cell(str):
-    """Text that a format such as `:06` pads as a number."""
-
-    def __format__(self, spec: str) -> str:
-        whole = re.fullmatch(r"([0-9]{1,18})([.,]0*)?", self)
-        return format(int(whole[1]), spec) if spec and whole else str(self)
-
-
-def _fields(template: str) -> Mapping[str, None]:
-    return dict.fromkeys(field for _, field, _, _ in string.Formatter().parse(template) if field is not None)
+def _fields(template: str) -> list[str]:
+    return [field for _, field, _, _ in string.Formatter().parse(template) if field is not None]
 
 
 def _fill_template(template: str, table: Table) -> np.ndarray:
     """Returns the template filled in from each row. `{label_}` is `{label}` with underscores for spaces."""
+    pieces: list[Iterable[str]] = []
     try:
-        values = {}
-        for field in _fields(template):
+        for literal, field, spec, _ in string.Formatter().parse(template):
+            pieces.append(itertools.repeat(literal, len(table)))
+            if field is None:
+                continue
             if field.removesuffix("_") not in table:
-                raise ConfigError(f"it names no column {field!r}. {suggest(field, table.cells).rstrip('.')}")
+                raise ValueError(f"it has no column {field!r}. {suggest(field, table.cells)}")
             cells = table.text(field.removesuffix("_"))
-            values[field] = [_Cell(cell.replace(" ", "_") if field.endswith("_") else cell) for cell in cells]
-        return objects(template.format_map({f: cells[row] for f, cells in values.items()}) for row in range(len(table)))
-    except (ValueError, LookupError) as error:
+            written = functools.partial(_format_cell, spec=spec, underscores=field.endswith("_"))
+            pieces.append(map(functools.cache(written), cells) if spec or field.endswith("_") else cells)
+        return objects(map("".join, zip(*pieces, strict=True)))
+    except ValueError as error:
         raise ConfigError(f"`path_template` {template!r} does not fit {table.manifest}: {error}") from None
+
+
+def _format_cell(cell: str, *, spec: str | None, underscores: bool) -> str:
+    """A format such as `:06` pads a number, and leaves other text alone."""
+    whole = whole_number(cell) if spec else None
+    text = cell if whole is None else format(whole, spec or "")
+    return text.replace(" ", "_") if underscores else text

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -144,6 +145,10 @@ def compact_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def _category_name(category: dict[str, Any]) -> str:
+    return unicodedata.normalize("NFC", str(category.get("name") or category["id"]).strip())
+
+
 @dataclasses.dataclass
 class _Categories:
     """The label and name of each category id."""
@@ -153,7 +158,7 @@ class _Categories:
     names: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def read(self, categories: Sequence[dict[str, Any]], manifest: str) -> None:
-        self.names = {key_of(entry["id"]): str(entry.get("name", entry["id"])).strip() for entry in categories}
+        self.names = {key_of(entry["id"]): _category_name(entry) for entry in categories}
         if len(self.names) < len(categories) or not all(re.fullmatch("[0-9]{1,18}", key) for key in self.names):
             raise ManifestError(f"{manifest}: its category ids are not distinct whole numbers. Correct `categories`.")
         keys = sorted(self.names, key=int)

@@ -2,7 +2,9 @@
 
 import collections
 import csv
+import functools
 import itertools
+import operator
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,7 +16,7 @@ from mmpre.errors import ManifestError
 from mmpre.manifests import names
 from mmpre.manifests.problems import Problem, logger, report, show
 from mmpre.manifests.rows import Layout
-from mmpre.manifests.table import Table, column_name, mistyped, objects
+from mmpre.manifests.table import Table, column_name, mistyped
 from mmpre.manifests.text import split_lines
 
 # A line's number and its cells.
@@ -22,11 +24,12 @@ Record = tuple[int, list[str]]
 
 _SAMPLE_LINES = 200
 _MAX_TITLE_LINES = 20
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 512
+_MAX_SHARED_CELLS = 1 << 15
 # In order of preference: a file with semicolons may have a decimal comma on every line.
 _DELIMITERS = "\t;,|"
 _COMMON_HEADINGS = frozenset(["file", "filename", "file_name", "file_path", "video", "video_path", "image", "class"])
-_COMMENT = re.compile(r"#(\s|#|$)")
+_COMMENT = re.compile(r"#(\s|#|$)|```")
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
 _INTEGER = re.compile(r"-?[0-9]+")
 _SPACE_AFTER_QUOTES = re.compile(r'(?<=[^\s",;|]") +(?=[,;|\t]|$)', re.MULTILINE)
@@ -127,6 +130,8 @@ def _find_header(
         if _is_header(cells, headings) and not any(
             count > known[0] and _is_header(line, headings) for count, line in zip(known[1:], later, strict=True)
         ):
+            for above, title in records[:row]:
+                _warn_of_title(manifest, above, " ".join(title).strip())
             return cells, number
         if any(map(names.is_media, cells)):
             break
@@ -196,18 +201,7 @@ def _read_list(
 ) -> tuple[list[str] | None, Chunks]:
     """Reads a list in which spaces separate the cells, and may also stand in the path and in a label."""
     sample = [(number, line.strip()) for number, line in sample if not _COMMENT.match(line)]
-    header, skipped = None, 0
-    for row, (number, line) in enumerate(sample[:_MAX_TITLE_LINES]):
-        if _MARKED_PATH.match(line) and not _is_header([line], headings):
-            break
-        words = [line] if column_name(line) in {*headings, *_COMMON_HEADINGS} else line.split()
-        if _is_header(words, headings) and (words[0].islower() or all(column_name(w) in headings for w in words)):
-            header, skipped, sample = words, number, sample[row + 1 :]
-            break
-    else:
-        skipped = _skip_list_titles(sample, manifest, root)
-    if header is None and not skipped:
-        skipped = _skip_list_titles(sample, manifest, root)
+    header, skipped = _find_list_header(sample, headings) or (None, _skip_list_titles(sample, manifest, root))
     lines = [line for number, line in sample if number > skipped]
     width = len(header) if header else _list_width(lines, root)
     path_at = next((at for at, word in enumerate(header or []) if column_name(word) == "path"), 0)
@@ -215,10 +209,23 @@ def _read_list(
     def chunks() -> Chunks:
         remaining, first = itertools.islice(split_lines(text, manifest), skipped, None), skipped + 1
         while chunk := list(itertools.islice(remaining, _CHUNK_ROWS)):
-            yield first + np.arange(len(chunk)), [_list_cells(line, width, path_at) for line in chunk]
+            yield first + np.arange(len(chunk)), _list_rows(chunk, width, path_at)
             first += len(chunk)
 
     return header, chunks()
+
+
+def _find_list_header(sample: list[tuple[int, str]], headings: Collection[str]) -> tuple[list[str], int] | None:
+    for number, line in sample[:_MAX_TITLE_LINES]:
+        if any(map(names.is_media, line.split())):
+            return None
+        line = line.strip('"')
+        words = [line] if column_name(line) in {*headings, *_COMMON_HEADINGS} else line.split()
+        # "Video list" is a title, though it begins with a column's name.
+        known = sum(column_name(word) in headings for word in words)
+        if _is_header(words, headings) and (len(words) == 1 or words[0].islower() or known > 1):
+            return words, number
+    return None
 
 
 def _skip_list_titles(sample: list[tuple[int, str]], manifest: str, root: str) -> int:
@@ -258,9 +265,18 @@ def _list_width(lines: Sequence[str], root: str) -> int:
     return max(votes, key=lambda width: (votes[width], width), default=1)
 
 
+def _list_rows(lines: list[str], width: int, path_at: int) -> list[list[str]]:
+    # The usual line, a file and then its cells, needs only a split from the right.
+    if not path_at and '"' not in "".join(lines):
+        rows = [line.rsplit(None, width - 1) for line in lines]
+        if all(rows) and all(cells[0].endswith(names.MEDIA_SUFFIXES) for cells in rows):
+            return rows
+    return [_list_cells(line, width, path_at) for line in lines]
+
+
 def _list_cells(line: str, width: int, path_at: int) -> list[str]:
     cells = line.split()
-    if line.startswith("#") and _COMMENT.match(line):
+    if _COMMENT.match(line):
         return []
     if len(cells) <= width and '"' not in line:
         return cells
@@ -277,35 +293,48 @@ def _tabulate(header: list[str] | None, chunks: Chunks, manifest: str, root: str
     """Turns rows into columns a chunk at a time, so that no list per row outlives its chunk."""
     while header and not header[-1]:
         header.pop()
-    width = len(header or [])
-    columns: list[list[str]] = [[] for _ in range(width)]
+    columns = [_Column() for _ in header or []]
     line_numbers = [np.empty(0, np.int64)]
     for numbers, rows in chunks:
-        if not width:
-            width = _usual_width(rows)
-            columns = [[] for _ in range(width)]
-        if (
-            set(map(len, rows)) != {width}
-            or not all(first := [cells[0].strip() for cells in rows])
-            or ((header and header[0] in first) or "\n#" in "\n" + "\n".join(first))
-        ):
-            numbers, rows = _regular_rows(numbers, rows, width, header, manifest, layout.delimiter)
+        columns = columns or [_Column() for _ in range(_usual_width(rows))]
+        if not _is_regular(rows, len(columns), header):
+            numbers, rows = _regular_rows(numbers, rows, len(columns), header, manifest, layout.delimiter)
         line_numbers.append(numbers)
-        for column, cells in zip(columns, zip(*rows, strict=True), strict=False):
-            distinct = set(cells)
-            if 2 * len(distinct) < len(cells):  # Labels and splits repeat: keep one string for each.
-                column.extend(map({cell: cell.strip() for cell in distinct}.__getitem__, cells))
-            else:
-                column.extend(map(str.strip, cells))
-    cells_by_name: dict[str, np.ndarray] = {}
-    for number, column in enumerate(columns, 1):
-        name = column_name(header[number - 1]) if header else ""
-        if name in cells_by_name:
+        cells = list(itertools.chain.from_iterable(rows))
+        for number, column in enumerate(columns):
+            column.extend(cells[number :: len(columns)])
+    named: dict[str, np.ndarray] = {}
+    for heading, column in zip(header or [""] * len(columns), columns, strict=True):
+        name, values = column_name(heading), column.finish()
+        if name in named:
             raise ManifestError(f"{manifest}: has two columns named {name!r}. Rename or delete one.")
-        if name or cells_by_name or any(column):  # A sheet may begin with empty columns.
-            cells_by_name[name or str(len(cells_by_name) + 1)] = objects(column)
-        column.clear()
-    return Table(manifest, root, cells_by_name, np.concatenate(line_numbers), layout)
+        if name or named or any(values):  # A sheet may begin with empty columns.
+            named[name or str(len(named) + 1)] = values
+    return Table(manifest, root, named, np.concatenate(line_numbers), layout)
+
+
+class _Column:
+    """Gathers trimmed cells. They go into arrays, as the garbage collector would keep walking long lists."""
+
+    def __init__(self) -> None:
+        self._parts = [np.empty(0, object)]
+        self._shared = functools.cache(str.strip)
+
+    def extend(self, cells: list[str]) -> None:
+        # Labels, splits and times repeat, so one string for each value saves most of their memory.
+        repeats = self._shared.cache_info().currsize < _MAX_SHARED_CELLS
+        self._parts.append(np.fromiter(map(self._shared if repeats else str.strip, cells), object, len(cells)))
+
+    def finish(self) -> np.ndarray:
+        parts, self._parts = self._parts, []
+        return np.concatenate(parts)
+
+
+def _is_regular(rows: list[list[str]], width: int, header: list[str] | None) -> bool:
+    if not width or set(map(len, rows)) != {width}:
+        return False
+    first = "\n".join(["", *map(str.strip, map(operator.itemgetter(0), rows)), ""])
+    return not any(mark in first for mark in ("\n\n", "\n#", "\n`", f"\n{header[0] if header else ''}\n"))
 
 
 def _filled_width(cells: Sequence[str]) -> int:

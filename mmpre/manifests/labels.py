@@ -16,7 +16,7 @@ from mmpre.errors import ManifestError, suggest
 from mmpre.manifests import delimited, documents
 from mmpre.manifests.forms import Path
 from mmpre.manifests.problems import RowError, logger, raising_problems, show
-from mmpre.manifests.table import Table, as_text, column_name
+from mmpre.manifests.table import Table, as_text, column_name, whole_number
 from mmpre.manifests.text import parse_json, read_text, split_lines
 
 # A class-list file, the names in order, or a mapping of names to ids.
@@ -25,12 +25,11 @@ Labels = Path | Sequence[str] | Mapping[str, int]
 _MAX_CLASSES = 1 << 20
 _ID_HEADINGS = ("id", "index", "class_id", "label_id")
 _NAME_HEADINGS = ("name", "display_name", "label", "class", "class_name", "label_name", "category")
-_WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0+)?")
-_NUMERIC = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?")
-_SEPARATOR = r"(?:\s*[,;:\t]\s*|\s+)"
-_NUMBER_FIRST = re.compile(rf'"?([0-9]{{1,18}})"?{_SEPARATOR}(.+)')
-_NUMBER_LAST = re.compile(r'(.+?)\s*[,;:\t]\s*"?([0-9]{1,18})"?')
-_AUDIOSET_NAME = re.compile(r'"?(/[a-z]/\w+)"?[,;\t]\s*(.+)')
+_NUMERIC = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
+_INDEX = r'"?(?P<number>\d{1,9}(?:\.0+|(?:\.\d+)?[eE]\+\d\d)?)"?'
+_NUMBER_FIRST = re.compile(rf"{_INDEX}(?:\s*[,;:|]\s*|\.?\s+)(?P<name>.+)")
+_NUMBER_LAST = re.compile(rf"(?P<name>.*?\S) *[,;:|\t]\s*{_INDEX}")
+_AUDIOSET_NAME = re.compile(r'"?(/[a-z]/\w+)"?[,;|\t]\s*(.+)')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,11 +56,16 @@ class Classes:
 
     def find(self, name: str) -> int | None:
         """Returns the id of a name, which may differ in case, brackets and underscores if that confuses no classes."""
-        return self._ids.get(name, self._ids.get(_loosely(name)))
+        return self._ids.get(_spaced(name), self._ids.get(_loosely(name)))
+
+
+def _spaced(name: str) -> str:
+    """No-break and doubled spaces cannot be seen, so they make no new class."""
+    return " ".join(name.split())
 
 
 def _loosely(name: str) -> str:
-    return " ".join(re.sub(r"[\[\]]", "", name).replace("_", " ").casefold().split())
+    return _spaced(re.sub(r"[\[\]]", "", name).replace("_", " ").casefold())
 
 
 def read_classes(labels: Labels) -> Classes:
@@ -88,7 +92,7 @@ def _json_pairs(document: Any, where: str) -> Iterable[tuple[Any, Any]]:
     if isinstance(document, dict) and isinstance(document.get("categories"), list):
         return enumerate(name for _, name in sorted(_json_pairs(document["categories"], where), key=_by_number))
     if isinstance(document, dict):
-        names_first = all(_WHOLE.fullmatch(str(value)) for value in document.values())
+        names_first = all(whole_number(str(value)) is not None for value in document.values())
         return [(value, key) if names_first else (key, value) for key, value in document.items()]
     if isinstance(document, list) and not any(isinstance(entry, dict) for entry in document):
         return enumerate(document)
@@ -113,7 +117,9 @@ def _table_pairs(table: Table) -> Iterable[tuple[Any, Any]]:
 
 
 def _from_text(text: str, path: str) -> Classes:
-    lines = [line.strip().rstrip(",;").strip() for line in split_lines(text, path) if not line.startswith("# ")]
+    lines = [
+        line.strip().rstrip(",;").strip() for line in split_lines(text, path) if not line.startswith(("# ", "```"))
+    ]
     lines = [line for line in lines if line]
     headings = {*_ID_HEADINGS, *_NAME_HEADINGS}
     if any(len({column_name(word) for word in re.split(r"[,;\t|]", line)} & headings) > 1 for line in lines[:10]):
@@ -124,7 +130,7 @@ def _from_text(text: str, path: str) -> Classes:
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         matches = [match for match in map(pattern.fullmatch, lines) if match]
         if len(matches) == len(lines):
-            pairs = [(int(m[1]), m[2]) if pattern is _NUMBER_FIRST else (int(m[2]), m[1]) for m in matches]
+            pairs = [(whole_number(match["number"]) or 0, match["name"]) for match in matches]
             audioset = [match for _, name in pairs if (match := _AUDIOSET_NAME.fullmatch(name))]
             if pairs and len(audioset) == len(pairs):
                 named = [(number, _unquote(match[2])) for (number, _), match in zip(pairs, audioset, strict=True)]
@@ -150,16 +156,16 @@ def _from_pairs(pairs: Iterable[tuple[Any, Any]], where: str, mids: Sequence[str
     names: dict[int, str] = {}
     seen: set[str] = set()
     for number, written in pairs:
-        whole = _WHOLE.fullmatch(str(number).strip())
-        if not whole or not 0 <= int(whole[1]) < _MAX_CLASSES:
+        whole = whole_number(str(number))
+        if whole is None or not 0 <= whole < _MAX_CLASSES:
             raise ManifestError(f"{where}: the class {show(written)} has the id {show(number)}. Number them from 0.")
         try:
-            name = as_text(written)
+            name = _spaced(as_text(written))
         except RowError as error:
             raise ManifestError(f"{where}: {error.cause} {error.remedy}") from None
-        if not name or name in seen or int(whole[1]) in names:
+        if not name or name in seen or whole in names:
             raise ManifestError(f"{where}: the class {show(name)}, id {number}, is empty or listed twice. Correct it.")
-        names[int(whole[1])] = name
+        names[whole] = name
         seen.add(name)
     if not names:
         raise ManifestError(f"{where}: lists no classes. Write a name on each line.")
@@ -167,7 +173,7 @@ def _from_pairs(pairs: Iterable[tuple[Any, Any]], where: str, mids: Sequence[str
     return Classes(ordered, None, aliases=dict(zip(mids, names, strict=False)))
 
 
-def infer_classes(table: Table) -> Classes | None:
+def infer_classes(table: Table, *, ignore_case: bool = False) -> Classes | None:
     """Returns the sorted text labels of a whole manifest, or None if its labels are numbers or absent."""
     labels = table.text("label")
     distinct = set(labels) - {""}
@@ -175,7 +181,9 @@ def infer_classes(table: Table) -> Classes | None:
     # A slip such as "1O" among numbers is a bad row. It must not turn all the others into names with new ids.
     if not words or (words != distinct and 2 * sum(map(words.__contains__, labels)) <= np.count_nonzero(labels != "")):
         return None
-    names = tuple(sorted(distinct - {"-1"}))
+    names = tuple(sorted({_spaced(label) for label in distinct - {"-1"}}))
+    if ignore_case:
+        names = tuple(sorted(names, key=str.lower))
     if len(set(table.text("split"))) == 1:
         logger.warning(
             "%s: its %d text labels are numbered in sorted order, so a separate file for another split may get other "
@@ -202,23 +210,23 @@ def label_ids(table: Table, classes: Classes | None, *, first_number: int = 0) -
 
     @functools.cache
     def convert(label: str) -> int:
-        if label in ("", "-1"):
-            return -1
         if classes and (found := classes.find(label)) is not None:
             return found
-        whole = _WHOLE.fullmatch(label)
-        if classes and not whole:
+        whole = whole_number(label)
+        if not label or whole == -1:
+            return -1
+        if classes and whole is None:
             remedy = suggest(label, classes.names)
             remedy = remedy if len(remedy) < 300 else "Add it to the list, or correct the label."
             raise RowError("bad_label", f"the label {show(label)} is not in the class list.", remedy)
-        if not whole:
+        if whole is None:
             cause = f"the label {show(label)} is not a whole number, and labels here are numbers."
             raise RowError("bad_label", cause, "Correct it, or pass a class list as `labels`.")
         last = first + (len(classes.names) if classes else 2**31) - 1
-        if not first <= int(whole[1]) <= last:
+        if not first <= whole <= last:
             limit = f"the class list numbers them {first} to {last}" if classes else f"they count from {first}"
             raise RowError("bad_label", f"the label is {label}, but {limit}.", "Correct the label or the class list.")
-        return int(whole[1]) - first
+        return whole - first
 
     labels = table.text("label")
     try:

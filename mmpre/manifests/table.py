@@ -29,6 +29,7 @@ _SPLIT_NAMES = {
     "training": "train",
 }
 _ABSENT = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
+_TOTALS = ("total", "totals", "total:", "grand total", "sum")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -46,12 +47,12 @@ def objects(values: Iterable[Any]) -> np.ndarray:
 
 def column_name(heading: object) -> str:
     """Returns a heading as readers spell it: "Start Seconds " is "start_seconds"."""
-    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", str(heading)).lower()))
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", str(heading)).lower()))
 
 
 def split_name(text: str) -> str | None:
     """Returns "train", "validation" or "test" for the ways that manifests and folders spell them, else None."""
-    return _SPLIT_NAMES.get(text.lower())
+    return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", text).lower())
 
 
 def mistyped(name: str, valid: Iterable[str]) -> str | None:
@@ -59,6 +60,15 @@ def mistyped(name: str, valid: Iterable[str]) -> str | None:
     alike = [other for other in valid if len(other) > 2 and other[0] == name[:1] and not name.startswith(f"{other}_")]
     swapped = [other for other in alike if sorted(other) == sorted(name)]
     return next(iter(swapped or difflib.get_close_matches(name, alike, n=1, cutoff=0.8)), None)
+
+
+def whole_number(text: str) -> int | None:
+    """Returns the integer in "12", or in "12.0" or "1.2e+01" as pandas and NumPy write it; else None."""
+    text = unicodedata.normalize("NFKC", text).strip().lower()
+    if re.fullmatch(r"[+-]?[0-9]{1,18}(,0{1,2})?", text):
+        return int(text.partition(",")[0])
+    is_whole = _NUMBER.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 2**53
+    return int(float(text)) if is_whole else None
 
 
 def as_text(value: Any) -> str:
@@ -246,6 +256,9 @@ class Table:
             self.text(name)
             return self.cells[name]
         column = self.text(name)
+        if self.layout.form == "delimited" and len(self) > 1 and column[-1].lower() in _TOTALS:
+            last = np.arange(len(self)) == len(self) - 1
+            self.reject(last, "bad_row", "the last row, {}, looks like a sum.", "Delete it, or add a suffix.", column)
         joined = "/".join(column)
         if all(column) and joined.isprintable() and not any(mark in joined for mark in ("\\", "#", "E+")):
             return column
@@ -317,7 +330,7 @@ def _literal(cell: str, max_depth: int) -> Any:
 
 
 def _number(name: str, cell: str, decimal_comma: bool) -> float:
-    text = cell.lower().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-")
     if text in _ABSENT:
         return math.nan
     if decimal_comma and "." not in text:
@@ -328,5 +341,6 @@ def _number(name: str, cell: str, decimal_comma: bool) -> float:
     if name.endswith("_seconds") and (clock := _CLOCK.fullmatch(text)):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3])
     if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
-        raise RowError("bad_number", f"`{name}` is {show(cell)}, which is not a number.", "Write one, such as 12.5.")
+        remedy = "Write one such as 1234.5, without units or thousands marks."
+        raise RowError("bad_number", f"`{name}` is {show(cell)}, which is not a number.", remedy)
     return float(text)
