@@ -13,7 +13,7 @@ from mmpre.errors import ConfigError, check_choice
 from mmpre.ops import seeds, timing
 from mmpre.ops.timing import as_float64, to_index, to_seconds
 
-# The offsets that viewers do not notice (ITU-R BT.1359).
+# The offsets that viewers do not notice.
 IN_SYNC_SECONDS = (-0.125, 0.045)
 _SLACK = 1e-6  # Keeps 4.6 * 25 = 114.99999999999999 from losing a frame.
 

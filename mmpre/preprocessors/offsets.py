@@ -132,6 +132,7 @@ def crop_for_syncability(
     segment_frames: int = 16,
     num_segments: int = 13,
     segment_stride: float = 0.5,
+    round_window: bool = True,
     jitter_seconds: float = 0.0,
     fixed_offsets: bool = False,
     fps: float = FPS,
@@ -141,17 +142,19 @@ def crop_for_syncability(
 
     Beside the module's features it adds `syncable` (int64: 0 for those windows, 1 for an offset on the grid) and
     `offset_class`. With `fixed_offsets`, a row's own offset is syncable up to `max_offset_seconds`, and not jittered.
-    Other settings are those of `crop_with_offset` and `plan_segments`.
+    `round_window` rounds the window's length to hundredths of a second, as Synchformer does; at rates other than 25 fps
+    that can cost the segments a frame. Other settings are those of `crop_with_offset` and `plan_segments`.
     """
     grid = offsets.class_grid(max_offset_seconds, num_classes)
     _check_jitter(jitter_seconds, grid)
-    seconds = round(Segments(segment_frames, num_segments, segment_stride, fps, sample_rate).span_seconds, 2)
+    span_seconds = Segments(segment_frames, num_segments, segment_stride, fps, sample_rate).span_seconds
+    seconds = round(span_seconds, 2)
     syncable = seeds.coin(seeds.fold(seed, "syncable"), 0.5)
     pick = seeds.fold(seed, "offset")
     drawn = tf.where(syncable, offsets.draw_choice(pick, grid), offsets.draw_choice(pick, [-seconds, seconds]))
     example, fixed = _has_fixed_offset(example, use=fixed_offsets)
     jitter = tf.where(~fixed, timing.as_float64(jitter_seconds if training else 0.0), 0)
-    window = Window(seconds, fps, sample_rate)
+    window = Window(seconds if round_window else span_seconds, fps, sample_rate)
     example = _plan_offset(example, seed, window, fixed, drawn, max(seconds, max_offset_seconds), jitter)
 
     offset = example["offset_seconds"]
