@@ -5,17 +5,12 @@ import numpy as np
 _A = -0.75
 
 
-def taps(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the four indices that each position [n] reads, and their weights: [n, 4] each."""
-    indices = np.floor(positions).astype(int)[:, None] + np.arange(-1, 3)
-    x = np.abs(indices - positions[:, None])
-    return indices, np.where(x <= 1, ((_A + 2) * x - (_A + 3)) * x * x + 1, _A * (((x - 5) * x + 8) * x - 4))
-
-
 def resampling_matrix(old: int, new: int, *, align_corners: bool = False) -> np.ndarray:
     """Returns float64 [new, old], which resamples an axis of `old` values to `new` when multiplied with it."""
     positions = np.linspace(0, old - 1, new) if align_corners else (np.arange(new) + 0.5) * old / new - 0.5
-    indices, weights = taps(positions)
+    taps = np.floor(positions).astype(int)[:, None] + np.arange(-1, 3)
+    x = np.abs(taps - positions[:, None])
+    weights = np.where(x <= 1, ((_A + 2) * x - (_A + 3)) * x * x + 1, _A * (((x - 5) * x + 8) * x - 4))
     matrix = np.zeros((new, old))
-    np.add.at(matrix, (np.arange(new)[:, None], indices.clip(0, old - 1)), weights)
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), weights)
     return matrix

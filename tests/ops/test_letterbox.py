@@ -29,13 +29,13 @@ def test_masks_keep_soft_edges_whatever_their_values_and_memory_order():
     assert (warped.dtype, warped.min(), warped.max()) == (np.float32, 0, 1)
     assert ((warped > 0) & (warped < 1)).any()
     np.testing.assert_array_equal(letterbox.warp_mask(np.asfortranarray(mask * 200), 64), warped)
-    assert mask.max() == 1
+    assert not letterbox.warp_mask(mask * 0, 64).any()
 
 
 def test_restoring_inverts_the_warp_from_logits_of_full_size():
     mask = np.zeros((30, 50), bool)
     mask[5:20, 10:33] = True
-    logits = np.where(letterbox.warp_mask(mask, 200) > 0.5, 1000, -1000)
+    logits = np.where(letterbox.warp_mask(mask.view(np.uint8), 200) > 0.5, 1000, -1000)
     np.testing.assert_array_equal(letterbox.restore_probability(logits, 30, 50, 200) > 0.5, mask)
 
 
