@@ -41,6 +41,7 @@ def read_window(blob: Blob, audio: Audio, rate: int, start: int, count: int) -> 
     first, last = (start - reach) // period, -(-(start + count + reach) // period)
     resampled = _resample(_decode(blob, audio, first * own_period, last * own_period), audio.rate, rate)
     window = resampled[start - first * period :][:count]
+    window[: max(0, -start)] = 0
     window[max(0, length_at(audio, rate) - start) :] = 0
     return window
 
@@ -144,7 +145,7 @@ def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     source = graph.add("abuffer", f"sample_rate={rate}:sample_fmt=fltp:channel_layout=mono:time_base=1/{rate}")
     sink = graph.add("abuffersink")
     graph.link_nodes(source, graph.add("aresample", str(new_rate)), sink).configure()
-    frame = av.AudioFrame("fltp", "mono", len(samples))
+    frame: Any = av.AudioFrame("fltp", "mono", len(samples))
     frame.sample_rate = rate
     np.frombuffer(frame.planes[0], np.float32, len(samples))[:] = samples
     source.push(frame)

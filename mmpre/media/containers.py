@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -84,3 +85,12 @@ def open_container(file: BlobFile) -> Iterator[InputContainer]:
         raise not_media(file, "a video or sound") from error
     if source.failure is not None:
         raise source.failure
+
+
+def demux(container: InputContainer, streams: list[Any]) -> Iterator[av.Packet]:
+    """Yields the streams' packets that hold data, from the container's position on."""
+    for packet in container.demux(streams):
+        if packet.size:
+            yield packet
+        elif packet.pos is None and packet.pts is None:
+            return  # PyAV ends with a dummy for each stream, and fails there if streams have appeared on the way.

@@ -11,7 +11,7 @@ from mmpre import limits, storage
 from mmpre.errors import ConfigError, MediaError
 from mmpre.media.blobs import Blob, reading
 from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, crop, no_audio
-from mmpre.media.images import read_image
+from mmpre.media.images import check_jpeg, read_image
 from mmpre.media.locators import IMAGE_SUFFIXES
 
 FOLDER_FPS = 30.0  # A folder does not say.
@@ -56,6 +56,7 @@ class ImageClip:
             # OpenCV gives the same pixels as Pillow, with two copies fewer and without holding the GIL.
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
             if pixels is not None:
+                check_jpeg(blob.name, data, pixels[-1, -1].tolist())
                 return pixels
         return read_image(blob, orient=False)
 

@@ -5,11 +5,13 @@ which it is. A frame that is missing, out of order or patched up by the decoder 
 """
 
 import collections
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from mmpre import limits
@@ -21,8 +23,11 @@ from mmpre.media.index import PLACEHOLDER_BYTES, Video
 from mmpre.media.packets import PacketReader, new_decoder
 
 _DEEPEST_REORDER = 15
+_MOST_ATTEMPTS = 4
 # Others gain nothing, or (AV1, VP9) mean something else by it.
 _SKIPPING_CODECS = frozenset({"h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4"})
+# Without a frame to predict from, these decoders make up a grey one, and do not say so.
+GUESSING_CODECS = frozenset({"hevc", "mpeg1video", "mpeg2video", "mpeg4", "h263", "flv1", "msmpeg4v3", "wmv2"})
 
 
 class _Undecodable(Exception):
@@ -41,7 +46,7 @@ def read_pictures(
     reformat = VideoReformatter().reformat
     for frame in decode_frames(blob, video, numbers):
         try:
-            plane = reformat(frame, width, height, "rgb24", threads=1).planes[0]
+            plane: Any = reformat(frame, width, height, "rgb24", threads=1).planes[0]
         except av.FFmpegError as error:
             cause = f"has pixels that cannot be converted to RGB ({error.strerror}). Convert it to yuv420p."
             raise MediaError(blob.name, cause, "unsupported") from error
@@ -60,22 +65,33 @@ def decode_frames(blob: Blob, video: Video, numbers: np.ndarray) -> Iterator[av.
     """Yields the decoded frames with these ascending, distinct numbers."""
     with PacketReader(blob, video.track) as reader:
         decoding = _Decoding(blob, video, reader)
-        for start, stop, wanted in plan_runs(blob.name, video, numbers):
+        runs = collections.deque(plan_runs(blob.name, video, numbers))
+        while runs:
+            start, stop, wanted = runs.popleft()
             # Key frames are not always what they claim, and strict decoding minds some harmless flaws. So a run that
-            # fails is tried again with every frame checked, from the key frame before, and then from the start.
+            # fails is tried again with every frame checked, then from the key frame before, and then from the start.
             attempts = [(start, False), *((key, True) for key in starting_keys(video, start))]
             for attempt, (key, careful) in enumerate(attempts, 1):
+                while key == 0 and attempt == _MOST_ATTEMPTS and runs:  # One pass from the start serves them all.
+                    _, later_stop, later = runs.popleft()
+                    stop = max(stop, later_stop)
+                    wanted.extend(later)
                 try:
                     yield from decoding.run(key, stop, wanted, careful)
                     break
                 except (_Undecodable, av.FFmpegError) as error:
-                    if attempt == len(attempts):
+                    if attempt == len(attempts) or (key < start and decoding.key_was_sound):
                         raise corrupt(blob.name, f"frame {wanted[0]} cannot be decoded intact") from error
+
+
+def is_intra(frame: av.VideoFrame) -> bool:
+    """Says whether a frame was decoded without any other."""
+    return frame.key_frame or frame.pict_type == PictureType.I
 
 
 def starting_keys(video: Video, key: int) -> list[int]:
     """Returns the packets to try decoding from, in turn: this key frame, the one before, and the first."""
-    earlier = int(video.keys[max(0, np.searchsorted(video.keys, key) - 1)])
+    earlier = int(video.keys[max(0, int(np.searchsorted(video.keys, key)) - 1)])
     return list(dict.fromkeys((key, earlier, 0)))
 
 
@@ -112,28 +128,35 @@ class _Decoding:
         self._reader = reader
         self._budget = Budget(blob.name)
         self._idle_decoder: Any = None
+        self.key_was_sound = False  # Whether the last run began with a true key frame.
 
     def run(self, start: int, stop: int, wanted: collections.deque[int], careful: bool) -> Iterator[av.VideoFrame]:
         """Yields the wanted frames from a run of packets, taking each off `wanted`. A careful run skips none."""
         numbers = self._video.numbers[start:stop].tolist()
         remaining = set(wanted)
         first = min(numbers[0], wanted[0])
-        due = iter(sorted(number for number in numbers if number >= max(first, 0)))
+        in_order = sorted(numbers)
+        following = dict(itertools.pairwise(in_order))
+        # H.264 can also start at a gradual refresh, but then its frames are only nearly right.
+        has_begun = numbers[0] <= 0 if self._video.codec == "h264" else self._video.codec not in GUESSING_CODECS
         # A frame may be predicted from one that is shown later, so it waits until all decoded before it have passed.
         latest = np.maximum.accumulate(self._video.numbers[start:stop]).tolist()
         waiting: collections.deque[tuple[int, av.VideoFrame]] = collections.deque()
-        previous = -1
+        previous, self.key_was_sound = -1, False
         for frame in self._decode(start, numbers, remaining, careful):
             if frame.pts is None or not 0 <= frame.pts < len(numbers):
                 raise _Undecodable
             number = numbers[frame.pts]
+            if frame.pts == 0:
+                self.key_was_sound = is_intra(frame)
+            has_begun = has_begun or is_intra(frame)
             if number < first or number == previous >= 0:
                 continue
             if frame.is_corrupt:
                 raise _Undecodable
             if number < 0:
                 continue
-            if number < previous or (careful and number != next(due, None)):
+            if not has_begun or number < previous or (careful and previous >= 0 and number != following[previous]):
                 raise _Undecodable
             previous = number
             if number in remaining:
@@ -143,7 +166,7 @@ class _Decoding:
             while waiting and waiting[0][0] <= number:
                 wanted.popleft()
                 yield waiting.popleft()[1]
-        if len(waiting) != len(wanted) or (careful and next(due, None) is not None):
+        if len(waiting) != len(wanted) or (careful and previous != in_order[-1]):
             raise _Undecodable
         for _, frame in waiting:
             wanted.popleft()
@@ -168,8 +191,8 @@ class _Decoding:
             except av.FFmpegError:
                 # Nothing that is wanted rests on a placeholder, or on what belongs before the run's key frame.
                 is_placeholder = numbers[place] < 0 and packet.size <= PLACEHOLDER_BYTES
-                is_leading = numbers[place] < min(numbers[0], *wanted)
-                if not (is_placeholder or is_leading):
+                is_leading = place > 0 and max(numbers[1 : place + 1]) < min(numbers[0], *wanted)
+                if not (is_placeholder or (is_leading and video.codec in _SKIPPING_CODECS)):
                     raise
         yield from decode(None)
         if not careful:

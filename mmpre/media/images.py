@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+import av
 import numpy as np
 from PIL import (
     AvifImagePlugin,
@@ -26,6 +27,7 @@ from mmpre.errors import Error, MediaError
 from mmpre.media.blobs import Blob, BlobFile, check_not_empty, not_media
 from mmpre.media.clips import corrupt, truncated
 from mmpre.media.locators import Source, find_blob
+from mmpre.media.packets import configure, packet_of
 
 _READERS = (
     JpegImagePlugin.JpegImageFile,
@@ -84,6 +86,18 @@ def read_mask(source: Source) -> np.ndarray:
         return values if values.dtype == np.uint8 else values.clip(0, 255).astype(np.uint8)
 
 
+def check_jpeg(name: str, data: bytes, last_pixel: list[int]) -> None:
+    """Raises MediaError if a JPEG that libjpeg accepted ran out of data, which it fills in with grey."""
+    if data.endswith(bytes(256)) and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
+        raise truncated(name, "it ends in zeros")
+    if set(last_pixel) == {128}:
+        decoder = configure(av.CodecContext.create("mjpeg", "r"), err_detect="explode")
+        try:
+            decoder.decode(packet_of(data))
+        except av.InvalidDataError as error:
+            raise corrupt(name, "part of its picture is missing") from error
+
+
 @contextlib.contextmanager
 def _opened(blob: Blob, *, whole: bool) -> Iterator[Image.Image]:
     """Opens an image, reading all its bytes if `whole`. Pillow's errors leave the block as MediaError."""
@@ -97,9 +111,12 @@ def _opened(blob: Blob, *, whole: bool) -> Iterator[Image.Image]:
     try:
         # The TIFF and JPEG 2000 readers need a real file object.
         is_lazy = not whole and reader.format in ("JPEG", "PNG")
-        image = reader(file if is_lazy else io.BytesIO(file.read()))  # type: ignore[arg-type]
+        data = b"" if is_lazy else file.read()
+        image = reader(file if is_lazy else io.BytesIO(data))  # type: ignore[arg-type]
         what = f"the number of pixels in an image of {image.width}x{image.height}"
         limits.check(blob.name, "frame_pixels", image.width * image.height, what)
+        if whole and reader.format == "JPEG":
+            check_jpeg(blob.name, data, np.ravel(np.array(image.getpixel((-1, -1)))).tolist())
         yield image
     except Error:
         raise

@@ -16,7 +16,7 @@ import numpy as np
 from mmpre.errors import DataError
 from mmpre.media.clips import MediaInfo
 
-PLACEHOLDER_BYTES = 19  # An MPEG-4 packet no longer than this may stand for no frame.
+PLACEHOLDER_BYTES = 8  # An MPEG-4 packet no longer than this may stand for no frame.
 _MAGIC = b"MMIX\1"
 
 

@@ -4,12 +4,14 @@ from mmpre.media.blobs import BlobFile
 from mmpre.media.clips import corrupt, truncated
 
 _HEADER, _SEGMENT, _CLUSTER, _BLOCK_GROUP = 0x1A45DFA3, 0x18538067, 0x1F43B675, 0xA0
+_SIMPLE_BLOCK = 0xA3
+_SMALL_BLOCK_BYTES = 1 << 14
 _ENTERED = frozenset({_SEGMENT, _CLUSTER, _BLOCK_GROUP})
 # All else that a segment, a cluster or a block group may hold.
 _STEPPED_OVER = frozenset(
     {_HEADER, 0xEC, 0xBF}
     | {0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367}
-    | {0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xAF}
+    | {0xE7, 0x5854, 0xA7, 0xAB, _SIMPLE_BLOCK, 0xAF}
     | {0xA1, 0xA2, 0x75A1, 0x9B, 0xFA, 0xFB, 0xFD, 0xA4, 0x75A2, 0x8E, 0xC8}
 )
 _POSE_ANGLES = (b"\x76\x73", b"\x76\x75")  # ProjectionPoseYaw and ProjectionPoseRoll.
@@ -41,6 +43,19 @@ def check_whole(file: BlobFile) -> None:
         if content + length > size:
             raise truncated(name, f"it has {size:,} of at least {content + length:,} bytes")
         position = content if element in _ENTERED else content + length
+        if element == _SIMPLE_BLOCK and length < _SMALL_BLOCK_BYTES:
+            position += _small_blocks(file.at(position, _SMALL_BLOCK_BYTES))
+
+
+def _small_blocks(data: bytes) -> int:
+    """Returns the length of the whole simple blocks that `data` starts with. Most of a file is these."""
+    position, end = 0, len(data)
+    while position + 3 < end and data[position] == _SIMPLE_BLOCK and (size := data[position + 1]) >= 0x40:
+        step = 2 + (size & 0x7F) if size & 0x80 else 3 + ((size & 0x3F) << 8 | data[position + 2])
+        if position + step > end:
+            break
+        position += step
+    return position
 
 
 def may_be_turned(file: BlobFile, first_packet: int) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import av
@@ -12,7 +12,7 @@ from av.container import InputContainer
 from mmpre import limits
 from mmpre.media.blobs import Blob, BlobFile
 from mmpre.media.clips import corrupt
-from mmpre.media.containers import open_container
+from mmpre.media.containers import demux, open_container
 from mmpre.media.index import Track
 
 _SEEK_TRIES = 4
@@ -82,15 +82,16 @@ class PacketReader(contextlib.ExitStack):
                 raise corrupt(self._blob.name, "its packets differ from one reading to the next")
             self._next += 1
             if self._next > start:
-                yield packet
+                # A decoder would keep back the frame of a packet that an edit list hides.
+                yield packet_of(bytes(packet)) if packet.is_discard else packet
 
     def _reopen(self) -> None:
         self.close()
         self._container = self.enter_context(open_container(BlobFile(self._blob)))
         self._packets, self._next = self._stream_packets(self._container), 0
 
-    def _stream_packets(self, container: InputContainer) -> Generator[av.Packet, None, None]:
-        return (packet for packet in container.demux(container.streams[self._track.stream]) if packet.size)
+    def _stream_packets(self, container: InputContainer) -> Iterator[av.Packet]:
+        return demux(container, [container.streams[self._track.stream]])
 
     def _seek(self, target: int) -> None:
         """Moves to a known packet at or before `target`. A seek may land anywhere, so each is checked."""

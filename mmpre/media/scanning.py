@@ -13,10 +13,13 @@ from mmpre import limits
 from mmpre.media import mp4
 from mmpre.media.blobs import BlobFile
 from mmpre.media.clips import corrupt, truncated
+from mmpre.media.containers import demux
 from mmpre.media.index import Track
 
 NO_STAMP = -(2**63)
-HEAD_BYTES = 2
+_LONGEST_LEAD = 32
+_COLUMNS = 8
+_CLOCK_STEPS = (-0.1, 10.0)  # Seconds between packets of one recording; the upper bound is FFmpeg's.
 
 # Codecs whose packets an MP4 stores just as the decoder takes them.
 _TABLE_CODECS = frozenset({"h264", "hevc", "av1", "vp9", "mpeg4", "aac"})
@@ -24,8 +27,10 @@ _TABLE_CODECS = frozenset({"h264", "hevc", "av1", "vp9", "mpeg4", "aac"})
 _PORTABLE_CODECS = _TABLE_CODECS | {"vp8", "mpeg1video", "mpeg2video", "mjpeg", "prores", "theora", "ffv1", "flv1"}
 _PORTABLE_CODECS |= {"msmpeg4v3", "h263", "mp2", "mp3", "ac3", "eac3", "opus", "vorbis", "flac", "alac"}
 _PORTABLE_CODECS |= {"pcm_u8", "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s24be", "pcm_s32le", "pcm_f32le"}
-_VIDEO_SETTINGS = ("width", "height", "colorspace", "color_range", "codec_tag", "extradata")
-_AUDIO_SETTINGS = ("sample_rate", "extradata")
+_SETTINGS = {
+    "video": ("width", "height", "colorspace", "color_range", "codec_tag", "extradata"),
+    "audio": ("sample_rate", "extradata"),
+}
 
 
 @dataclasses.dataclass
@@ -38,7 +43,7 @@ class Scan:
         dts: When each is decoded, or NO_STAMP.
         hidden: Whether an edit list leaves it out.
         durations: In the stream's time base; 0 if unknown.
-        heads: Its first HEAD_BYTES bytes, as a big-endian number; 0 if they were not read.
+        heads: Its first two bytes, as a big-endian number; 0 if they were not read.
         first: The first packet.
         padding: Samples of the last packet that are marked as padding.
     """
@@ -67,7 +72,10 @@ def scan(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[
             stream.discard = av.stream.Discard.all
     if container.format.name.startswith("mov") and (scans := _from_tables(file, container, streams)):
         return scans
-    return _from_packets(file, container, streams)
+    scans = _from_packets(file, container, streams)
+    if scans and container.format.name in ("mpegts", "mpeg"):
+        _join_clocks(scans)
+    return scans
 
 
 def marked_samples(packet: av.Packet) -> tuple[int, int]:
@@ -95,65 +103,111 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
             return []
         tables.append((stream, offsets, sizes, dts, flags, delays))
     firsts: dict[int, av.Packet] = {}
-    for packet in container.demux(streams):  # It ends with an empty packet for each stream.
+    for packet in demux(container, streams):
         firsts.setdefault(packet.stream_index, packet)
         packet.stream.discard = av.stream.Discard.all
         if len(firsts) == len(streams):
             break
     scans = []
     for stream, offsets, sizes, dts, flags, delays in tables:
-        first = firsts[stream.index]
-        if first.pos != offsets[0] or first.size != sizes[0] or first.pts is None:
+        first = firsts.get(stream.index)
+        if first is None or first.pos != offsets[0] or first.size != sizes[0] or first.pts is None:
             raise corrupt(file.blob.name, "its index does not match its data")
         pts = dts + delays + (first.pts - dts[0] - delays[0])
-        unknown = np.zeros_like(dts)
-        track = _track(stream, offsets, sizes, unknown[:0].copy())
+        unknown = np.broadcast_to(0, len(dts))
+        track = Track(stream.index, stream.codec_context.name, _settings(stream), offsets, sizes, np.zeros(0, np.int64))
         scans.append(Scan(stream, track, pts, dts, flags & 1 > 0, flags & 2 > 0, unknown, unknown, first))
     return scans
 
 
 def _from_packets(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[Scan]:
-    name = file.blob.name
-    most_packets = limits.current().file_packets
-    rows = {stream.index: array.array("q") for stream in streams}
-    first: dict[int, av.Packet] = {}
-    last: dict[int, av.Packet] = {}
-    changing = set()  # Streams whose packets bring new settings for the decoder.
-    for packet in container.demux(streams):
-        if not (size := packet.size):
-            continue
-        number, pts, dts, offset = packet.stream_index, packet.pts, packet.dts, packet.pos
-        if packet.is_corrupt and packet.stream.type == "video":
-            if offset is not None and offset + size + 64 >= file.blob.size:
-                raise truncated(name, "its last packet is incomplete")
-            raise corrupt(name, "data is missing from a packet")
-        is_key = packet.is_keyframe
-        if is_key and packet.has_sidedata("new_extradata") and number in first:
-            changing.add(number)
-        first.setdefault(number, packet)
-        last[number] = packet
-        row = rows[number]
-        row.extend((-1 if offset is None else offset, size, NO_STAMP if pts is None else pts))
-        row.extend((NO_STAMP if dts is None else dts, is_key, packet.is_discard, packet.duration or 0))
-        row.append(int.from_bytes(bytes(memoryview(packet)[:HEAD_BYTES]).ljust(HEAD_BYTES, b"\0")))
-        if len(row) > 8 * most_packets:
-            limits.check(name, "file_packets", len(row) // 8, "the number of packets")
-    scans = []
-    for stream in streams:
-        table = np.frombuffer(rows[stream.index], np.int64).reshape(-1, 8)
-        if container.format.name.startswith(("mov", "avi")):
-            _check_against_index(file, stream, len(table))
+    listings = {stream.index: _Listing(file, stream, container.format.name) for stream in streams}
+    for packet in demux(container, streams):
+        listings[packet.stream_index].add(packet)
+    return [found for listing in listings.values() if (found := listing.finish())]
+
+
+class _Listing:
+    """Collects one stream's packets as the demuxer gives them."""
+
+    def __init__(self, file: BlobFile, stream: Any, format_name: str) -> None:
+        self._file = file
+        self._stream = stream
+        self._format_name = format_name
+        self._most_values = _COLUMNS * limits.current().file_packets
+        self._values = array.array("q")
+        self._first = self._last = av.Packet()
+        self._lead = -1  # How far after its position each packet's bytes lie in the file; -1 if they do not.
+        self._flagged: list[int] = []
+        self._may_change = format_name.startswith(("mov", "flv"))
+        self._changes = False  # Whether a packet brings new settings for the decoder.
+
+    def add(self, packet: av.Packet) -> None:
+        data, offset, pts, dts, values = bytes(packet), packet.pos, packet.pts, packet.dts, self._values
+        if offset is None:
+            offset = self._lead = -1
+        elif not values:
+            self._lead = self._file.at(offset, _LONGEST_LEAD + len(data)).find(data)
+        elif self._lead >= 0 and self._file.at(offset + self._lead, len(data)) != data:
+            self._lead = -1
+        if not values:
+            self._first = packet
+        elif self._may_change and packet.is_keyframe and packet.has_sidedata("new_extradata"):
+            self._changes = True
+        if packet.is_corrupt:
+            self._flagged.append(len(values) // _COLUMNS)
+        self._last = packet
+        pts, dts = NO_STAMP if pts is None else pts, NO_STAMP if dts is None else dts
+        head = data[0] << 8 | data[len(data) > 1]
+        values.extend((offset, len(data), pts, dts, packet.is_keyframe, packet.is_discard, packet.duration or 0, head))
+        if len(values) > self._most_values:
+            limits.check(self._file.blob.name, "file_packets", len(values) // _COLUMNS, "the number of packets")
+
+    def finish(self) -> Scan | None:
+        stream, name = self._stream, self._file.blob.name
+        table = np.frombuffer(self._values, np.int64).reshape(-1, _COLUMNS)
+        if self._format_name.startswith(("mov", "avi")):
+            _check_against_index(self._file, stream, len(table))
         if not len(table):
-            continue
-        offsets, sizes, shown, decoded, keys, hidden, durations, heads = table.T
-        stamps = decoded if container.format.name == "avi" else np.where(shown == NO_STAMP, decoded, shown)
-        track = _track(stream, offsets.copy(), sizes.copy(), np.where(stamps == NO_STAMP, 0, stamps))
-        if stream.index in changing:
-            track = dataclasses.replace(track, settings={})
-        padding = marked_samples(last[stream.index])[1]
-        head = first[stream.index]
-        scans.append(Scan(stream, track, shown, decoded, keys > 0, hidden > 0, durations, heads, head, padding))
-    return scans
+            return None
+        offsets, sizes, pts, dts, keys, hidden, durations, heads = table.T
+        if stream.type == "video" and self._flagged[-1:] == [len(table) - 1]:
+            raise truncated(name, "its last frame is incomplete")
+        # Where MPEG-TS segments were joined, whole packets just before a key frame are flagged too.
+        if stream.type == "video" and not all(keys[number + 1 : number + 4].any() for number in self._flagged):
+            raise corrupt(name, "data is missing from its video")
+        settings = {} if self._changes else _settings(stream)
+        if settings and self._lead >= 0:
+            offsets, stamps = offsets + self._lead, np.zeros(0, np.int64)
+        else:
+            stamps = dts if self._format_name == "avi" else np.where(pts == NO_STAMP, dts, pts)
+            offsets, stamps = offsets.copy(), np.where(stamps == NO_STAMP, 0, stamps)
+        track = Track(stream.index, stream.codec_context.name, settings, offsets, sizes.copy(), stamps)
+        padding = marked_samples(self._last)[1]
+        return Scan(stream, track, pts, dts, keys > 0, hidden > 0, durations, heads, self._first, padding)
+
+
+def _join_clocks(scans: list[Scan]) -> None:
+    """Where recordings were joined and the clock starts anew, makes it run on, by the same step in every stream."""
+    lead, *others = scans
+    bounds = _restarts(lead)
+    followers = [(other, found) for other in others if len(found := _restarts(other)) == len(bounds)]
+    for part, (previous, start, stop) in enumerate(zip(bounds, bounds[1:], bounds[2:], strict=False), 1):
+        before, after = (pts[pts != NO_STAMP] for pts in (lead.pts[previous:start], lead.pts[start:stop]))
+        if not len(before) or not len(after):
+            return
+        shift = int(before.max()) + max(1, int(lead.durations[start - 1])) - int(after.min())
+        for member, edges in [(lead, bounds), *followers]:  # These formats have one time base for all streams.
+            for stamps in (member.pts, member.dts):
+                span = stamps[edges[part] : edges[part + 1]]
+                span[span != NO_STAMP] += shift
+
+
+def _restarts(found: Scan) -> list[int]:
+    """Returns the packets at which the clock starts, and then the number of packets."""
+    timed = np.flatnonzero(found.dts != NO_STAMP)
+    steps = np.diff(found.dts[timed]) * float(found.stream.time_base)
+    return [0, *timed[1:][(steps < _CLOCK_STEPS[0]) | (steps > _CLOCK_STEPS[1])].tolist(), len(found.dts)]
 
 
 def _check_against_index(file: BlobFile, stream: Any, count: int) -> None:
@@ -164,12 +218,12 @@ def _check_against_index(file: BlobFile, stream: Any, count: int) -> None:
         raise corrupt(file.blob.name, f"only {count:,} of the {listed:,} frames in its index can be found")
 
 
-def _track(stream: Any, offsets: np.ndarray, sizes: np.ndarray, stamps: np.ndarray) -> Track:
+def _settings(stream: Any) -> dict[str, Any]:
+    """Returns what sets up a decoder for the stream apart from its container, or nothing if that cannot be done."""
     decoder = stream.codec_context
-    settings = {}
-    if decoder.codec.canonical_name in _PORTABLE_CODECS:
-        names = _VIDEO_SETTINGS if stream.type == "video" else _AUDIO_SETTINGS
-        settings = {name: getattr(decoder, name) for name in names}
-        if stream.type == "audio" and decoder.channels:
-            settings["layout"] = decoder.layout.name
-    return Track(stream.index, decoder.name, settings, offsets, sizes, stamps)
+    if decoder.codec.canonical_name not in _PORTABLE_CODECS:
+        return {}
+    settings = {name: getattr(decoder, name) for name in _SETTINGS[stream.type]}
+    if stream.type == "audio" and decoder.channels:
+        settings["layout"] = decoder.layout.name
+    return settings

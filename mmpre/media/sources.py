@@ -4,8 +4,8 @@ import collections
 import os
 import threading
 
-from mmpre import limits
-from mmpre.media.blobs import Blob
+from mmpre import limits, storage
+from mmpre.media.blobs import Blob, reading
 from mmpre.media.clips import Clip
 from mmpre.media.files import FileClip
 from mmpre.media.folders import open_folder
@@ -68,6 +68,9 @@ def open_clip(source: Source, *, template: str = "img_{:05}.jpg") -> Clip:
         return found
     if isinstance(found, Blob) and isinstance(found.source, bytes):
         return FileClip(found)
+    if isinstance(found, Blob) and not version:  # A range of a larger file.
+        with reading(found.name):
+            version = storage.status(str(found.source)).version
     key = (found, version, template, limits.current())
     if (clip := _recent.get(key)) is None:
         if isinstance(found, Blob):

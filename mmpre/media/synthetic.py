@@ -49,7 +49,7 @@ def write_video(
     usual_video, usual_audio = _CODECS.get(os.path.splitext(path)[1].lower(), ("libx264", "aac"))
     codec = video_codec or usual_video
     ntsc = Fraction(round(fps * 1.001) * 1000, 1001)
-    rate = ntsc if fps != round(fps) and abs(ntsc - fps) < 0.005 else Fraction(fps).limit_denominator(1001)
+    rate = ntsc if fps != round(fps) and abs(float(ntsc - fps)) < 0.005 else Fraction(fps).limit_denominator(1001)
     time_base = 1 / rate if frame_seconds is None else _VARIABLE_TIME_BASE
     # An absolute path cannot be taken for a protocol.
     with av.open(os.path.abspath(path), "w", container_options=dict(container_options or {})) as container:

@@ -42,6 +42,13 @@ def _declared_size(file: BlobFile, head: bytes) -> int:
                 return 0  # What programs put there when they write to a pipe.
             end += 8 + length + length % 2
         return end - 9  # Some writers count the chunk's own header, or leave out its padding.
+    if head.startswith(b".snd") and head[8:12] != b"\xff" * 4:
+        return int.from_bytes(head[4:8]) + int.from_bytes(head[8:12])
+    if head.startswith(b"caff"):
+        end = 8
+        while len(header := file.at(end, 12)) == 12 and header[4] == 0:  # An unknown length is -1.
+            end += 12 + int.from_bytes(header[4:])
+        return end
     if head.startswith(b"RF64"):
         return int.from_bytes(head[20:28], "little")
     if head.startswith(b"riff"):

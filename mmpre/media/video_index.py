@@ -1,6 +1,7 @@
 """Works out which packet gives which frame, and when and how it is shown, decoding as little as it can."""
 
 import contextlib
+import itertools
 from fractions import Fraction
 from typing import Any
 
@@ -12,14 +13,16 @@ from mmpre.media import matroska
 from mmpre.media.blobs import Blob, BlobFile
 from mmpre.media.clips import corrupt
 from mmpre.media.containers import Budget
-from mmpre.media.index import PLACEHOLDER_BYTES, Track, Video
+from mmpre.media.frames import GUESSING_CODECS, is_intra
+from mmpre.media.index import PLACEHOLDER_BYTES, Video
 from mmpre.media.packets import PacketReader, configure, new_decoder, packet_of
 from mmpre.media.scanning import NO_STAMP, Scan
+from mmpre.media.stubs import stub
 
 # These store no times of showing, or only some; FFmpeg guesses the rest.
 _UNTIMED_FORMATS = frozenset({"avi", "asf", "h264", "hevc", "m4v", "mpegvideo"})
 _HEAD_PACKETS = 48
-_STUB_BYTES = 48
+_VP9_HEADER_BYTES = 48
 _UPRIGHT = (False, False, False)
 
 
@@ -81,11 +84,11 @@ def _first_picture(file: BlobFile, scan: Scan, format_name: str) -> tuple[int, i
         if scan.codec == "vp9" and "webm" in format_name and not matroska.may_be_turned(file, scan.first.pos or 0):
             bare: Any = configure(av.CodecContext.create("vp9", "r"))
             with contextlib.suppress(av.FFmpegError):
-                bare.decode(packet_of(data[:_STUB_BYTES]))
+                bare.decode(packet_of(data[:_VP9_HEADER_BYTES]))
             if bare.width:
                 return bare.height, bare.width, _UPRIGHT, False
-        if scan.codec == "h264" and (decoder.extradata or b"")[:1] == b"\1" and scan.keys[0]:
-            frames = decoder.decode(packet_of(_h264_stub(data))) + decoder.decode(None)
+        if scan.keys[0]:
+            frames = decoder.decode(packet_of(stub(scan.codec, decoder.extradata, data))) + decoder.decode(None)
     if not frames:
         frames = _first_frames(file.blob, scan, decoder)
     if not frames:
@@ -99,28 +102,12 @@ def _first_frames(blob: Blob, scan: Scan, decoder: Any) -> list[av.VideoFrame]:
     """Decodes the first key frame that gives a picture."""
     with PacketReader(blob, scan.track) as reader:
         for start in np.flatnonzero(scan.keys)[:3].tolist() or [0]:
-            for count in (1, _HEAD_PACKETS):
-                decoder.flush_buffers()
-                with contextlib.suppress(av.FFmpegError):
-                    alone = (start, count) == (0, 1)
-                    for packet in [scan.first] if alone else reader.read(start, start + count):
-                        if frames := decoder.decode(packet_of(bytes(packet)) if packet.is_discard else packet):
-                            return frames
-                    if frames := decoder.decode(None):
+            decoder.flush_buffers()
+            with contextlib.suppress(av.FFmpegError):
+                for packet in itertools.chain(reader.read(start, start + _HEAD_PACKETS), [None]):
+                    if frames := decoder.decode(packet):
                         return frames
     return []
-
-
-def _h264_stub(data: bytes) -> bytes:
-    """Cuts a packet of length-prefixed units off just after the header of its first slice."""
-    position = 0
-    while position + 4 < len(data):
-        length = int.from_bytes(data[position : position + 4])
-        if data[position + 4] & 0x1F in (1, 5):
-            unit = data[position + 4 : position + 4 + min(length, _STUB_BYTES)]
-            return data[:position] + len(unit).to_bytes(4) + unit
-        position += 4 + length
-    return data
 
 
 def _turn(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
@@ -146,10 +133,7 @@ def _showing_order(
         pts = dts
     order = np.flatnonzero(shown)[np.argsort(pts[shown], kind="stable")]
     stamps = pts[order]
-    known_dts = dts[shown & (dts != NO_STAMP)]
     is_timed = NO_STAMP not in stamps and (np.diff(stamps) > 0).all() and not (untimed and reorders)
-    if format_name in ("mpegts", "mpeg") and (np.diff(known_dts) < 0).any():  # Recordings were joined.
-        is_timed = False
     in_fields = interlaced and scan.codec == "h264" and not format_name.startswith(("mov", "matroska"))
     has_placeholders = scan.codec == "mpeg4" and scan.track.sizes.min() <= PLACEHOLDER_BYTES
     if is_timed and len(order) and not in_fields and not has_placeholders:
@@ -160,32 +144,38 @@ def _showing_order(
         # A stream that was cut may begin with frames that cannot be decoded. And if the times do not show the
         # reordering that the codec allows, they may be mere counts. The first frames tell.
         stop = first_key + _HEAD_PACKETS
-        head, _ = _decoded_order(blob, scan.track, stop, shown)
+        head, _ = _decoded_order(blob, scan, stop, shown)
         if len(head) and (np.diff(pts[head]) > 0).all():
             keep = (stamps >= pts[head[0]]) & (order >= head.min())
             return order[keep], stamps[keep], True
-    order, emitters = _decoded_order(blob, scan.track, len(pts), shown)
+    order, emitters = _decoded_order(blob, scan, len(pts), shown)
     return order, _repaired_stamps(scan, order, emitters, untimed), False
 
 
-def _decoded_order(blob: Blob, track: Track, stop: int, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _decoded_order(blob: Blob, scan: Scan, stop: int, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Decodes the first `stop` packets roughly. Returns each frame's packet, and the packet at which it came out."""
-    decoder = new_decoder(blob, track, skip_loop_filter="all", skip_idct="all", ec="0")
-    budget = Budget(blob.name)
-    found: list[tuple[int, int]] = []
-    with PacketReader(blob, track) as reader:
-        for number, packet in enumerate(reader.read(0, stop)):
+    decoder = new_decoder(blob, scan.track, skip_loop_filter="all", skip_idct="all", ec="0")
+    codec, extradata, budget = scan.codec, decoder.extradata, Budget(blob.name)
+    unique: dict[int, int] = {}
+    has_begun = codec not in GUESSING_CODECS
+    with PacketReader(blob, scan.track) as reader:
+        for number, packet in itertools.chain(enumerate(reader.read(0, stop)), [(-1, None)]):
             budget.check()
-            packet.pts, packet.dts = number, None
+            if packet is not None:
+                if len(headers := stub(codec, extradata, bytes(packet))) < packet.size:
+                    packet = packet_of(headers)
+                packet.pts, packet.dts = number, None
             try:
-                found += [(frame.pts, number) for frame in decoder.decode(packet) if frame.pts is not None]
+                frames = decoder.decode(packet)
             except av.FFmpegError as error:
                 # Leaving a damaged frame out would renumber all that follow.
-                if found and packet.size > PLACEHOLDER_BYTES:
+                if unique and packet is not None and packet.size > PLACEHOLDER_BYTES:
                     raise corrupt(blob.name, f"video packet {number} cannot be decoded") from error
-    with contextlib.suppress(av.FFmpegError):
-        found += [(frame.pts, -1) for frame in decoder.decode(None) if frame.pts is not None]
-    unique = {packet: emitter for packet, emitter in found if shown[packet]}
+                continue
+            for frame in frames:
+                has_begun = has_begun or is_intra(frame)
+                if has_begun and frame.pts is not None and shown[frame.pts]:
+                    unique.setdefault(frame.pts, number)
     return np.array(list(unique), np.int64), np.array(list(unique.values()), np.int64)
 
 
