@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,20 +16,26 @@ from mmpre.manifests.rows import Layout
 from mmpre.manifests.table import Table, column_name, objects, split_name
 from mmpre.manifests.text import load_json, split_lines
 
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_MAX_KEYS = 1000
 # Not just any bracket: a list may begin with "[HD] clip.mp4".
 _JSON_START = re.compile(r'\s*(\{\s*["}\']|\[\s*([\[{"\]]|$|-?[0-9]+\s*(,|\]\s*$)))')
-_SECOND_VALUE = re.compile(r"\s*[\[{].*[\]}][ \t]*\n\s*[\[{]")
+_OPENING = re.compile(r"\s*[\[{]")
 
 
 def text_form(text: str, path: str) -> str:
     """Returns "json", "json_lines" or "delimited", from the content where it tells and else from the suffix."""
-    if not _JSON_START.match(text) and not (path.lower().endswith((".json", ".jsonl")) and text.strip()):
+    suffix = os.path.splitext(path)[1].lower()
+    if not _JSON_START.match(text) and (suffix not in _SUFFIXES or not text or text.isspace()):
         return "delimited"
-    if _SECOND_VALUE.match(text):
+    opening = _OPENING.match(text)
+    end = text.find("\n", opening.end()) if opening else -1
+    ending = text[max(end - 100, 0) : max(end, 0)].rstrip()
+    # No single document has one value end a line and the next begin without a comma.
+    if ending.endswith(("}", "]")) and _OPENING.match(text, end):
         return "json_lines"
-    first_line = text.lstrip()[:2]
-    by_suffix = path.lower().endswith((".jsonl", ".ndjson")) and first_line[:1] != "[" and first_line != "{\n"
-    return "json_lines" if by_suffix else "json"
+    is_document = opening and (opening[0].endswith("[") or ending.endswith("{"))
+    return "json_lines" if suffix in _SUFFIXES[1:] and not is_document else "json"
 
 
 def read_json_lines(text: str, manifest: str, root: str) -> Table:
@@ -100,7 +107,7 @@ def tabulate(records: Iterable[tuple[int, Any]], manifest: str, root: str, form:
                 raise ManifestError(f"{manifest}:{number}: has two keys that both read {name_of(key)!r}. Rename one.")
             column.append(value)
         lines.append(number)
-        if len(columns) > 1000:  # Keys that differ in every row would take memory by the square.
-            raise ManifestError(f"{manifest}:{number}: has over 1,000 different keys. Give all entries the same ones.")
+        if len(columns) > _MAX_KEYS:  # Keys that differ in every row would take memory by the square.
+            raise ManifestError(f"{manifest}:{number}: has over {_MAX_KEYS} different keys. Give all entries the same.")
     cells = {name: objects(column + [None] * (len(lines) - len(column))) for name, column in columns.items()}
     return Table(manifest, root, cells, np.array(lines, np.int64), Layout(form))
