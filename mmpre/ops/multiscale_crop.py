@@ -20,8 +20,8 @@ def candidate_boxes(height: Any, width: Any, *, size: int, scales: Sequence[floa
     A side is the frame's short side times a scale, or `size` if within 2 pixels of that and the frame has room. A box's
     two sides have equal or neighbouring scales, and it lies at one of 13 places.
     """
-    if not scales or not all(0 < scale <= 1 for scale in scales):
-        raise ConfigError(f"Crop scales are shares of the short side, above 0 and at most 1; got {list(scales)}.")
+    if not (isinstance(scales, Sequence) and scales) or not all(0 < scale <= 1 for scale in scales):
+        raise ConfigError(f"scales lists shares of the short side, above 0 and at most 1; got {scales}.")
     frame = tf.cast(tf.stack([height, width]), tf.int32)
     sides = tf.cast(tf.cast(tf.reduce_min(frame), tf.float64) * np.array(scales, np.float64), tf.int32)
     sides = tf.where(tf.abs(sides - size) <= 2, size, sides)

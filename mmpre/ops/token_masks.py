@@ -37,7 +37,7 @@ class TokenMasking:
         check_choice("mask kind", self.kind, KINDS)
         if isinstance(self.ratio, str):
             check_choice("mask ratio", self.ratio, RATIO_SCHEDULES)
-        elif not 0 <= self.ratio <= 1:
+        elif not (isinstance(self.ratio, int | float) and 0 <= self.ratio <= 1):
             raise ConfigError(f"The mask ratio is the share of hidden tokens, from 0 to 1; got {self.ratio}.")
         if self.kind == "factored" and not 1 <= self.masked_frames <= self.grid[0]:
             raise ConfigError(
