@@ -31,6 +31,8 @@ def index_audio(blob: Blob, scan: Scan, format_name: str, origin_seconds: Fracti
     counts = _sample_counts(blob, scan, format_name, frame.samples, frame_bytes)
     # The container counts at the rate that it declares, which for HE-AAC may be half the true one.
     priming = marked_samples(scan.first)[0] * rate // (scan.track.settings.get("sample_rate") or rate)
+    if not priming and (marks := frame.side_data.get("SKIP_SAMPLES")):  # Vorbis and WMA decoders know their own.
+        priming = int.from_bytes(bytes(marks)[:4], "little")
     # Leading packets that an edit list hides are part of the priming.
     counts = np.where(scan.hidden & (np.arange(len(counts)) > scan.hidden.argmin()), 0, counts)
     stamps = np.where(scan.pts == NO_STAMP, scan.dts, scan.pts)

@@ -128,7 +128,7 @@ class _Decoding:
         self._reader = reader
         self._budget = Budget(blob.name)
         self._idle_decoder: Any = None
-        self.key_was_sound = False  # Whether the last run began with a true key frame.
+        self.key_was_sound = False  # Whether the last run began with a true key frame for what it was to give.
 
     def run(self, start: int, stop: int, wanted: collections.deque[int], careful: bool) -> Iterator[av.VideoFrame]:
         """Yields the wanted frames from a run of packets, taking each off `wanted`. A careful run skips none."""
@@ -148,7 +148,7 @@ class _Decoding:
                 raise _Undecodable
             number = numbers[frame.pts]
             if frame.pts == 0:
-                self.key_was_sound = is_intra(frame)
+                self.key_was_sound = is_intra(frame) and bool(wanted) and number <= wanted[0]
             has_begun = has_begun or is_intra(frame)
             if number < first or number == previous >= 0:
                 continue

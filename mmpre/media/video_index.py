@@ -49,11 +49,13 @@ def index_video(file: BlobFile, scan: Scan, format_name: str) -> tuple[Video, Fr
     else:
         unit = time_base
     shown = numbers[numbers >= 0]
+    # A palette comes once, beside the first packet, so decoding can start nowhere else.
+    is_key = scan.keys & ((numbers >= 0) | skippable) & (not scan.first.has_sidedata("palette"))
     video = Video(
         track=scan.track,
         codec=scan.codec,
         numbers=numbers,
-        keys=np.union1d([0], np.flatnonzero(scan.keys & ((numbers >= 0) | skippable))),
+        keys=np.union1d([0], np.flatnonzero(is_key)),
         ticks=ticks,
         time_base=(unit.numerator, unit.denominator),
         fps=float(fps),

@@ -157,6 +157,16 @@ def test_scaling_down_is_antialiased(tmp_path):
     assert np.abs(scaled - np.asarray(whole.resize((32, 32), Image.Resampling.BILINEAR), int)).mean() < 2
 
 
+def test_a_palette_is_not_lost_by_seeking(tmp_path):
+    with av.open(str(tmp_path / "a.avi"), "w") as container:
+        stream = container.add_stream("rawvideo", 25, width=80, height=48, pix_fmt="pal8")
+        palette = np.random.default_rng(0).integers(256, size=(256, 4), dtype=np.uint8)
+        for number in range(40):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray((marked.picture(number)[..., 0], palette), "pal8")))
+    expected = palette[marked.picture(35)[..., 0], 1:]
+    np.testing.assert_array_equal(media.read_frames(tmp_path / "a.avi", [35])[0], expected)
+
+
 def test_an_animated_gif_is_a_video(tmp_path):
     images = [Image.fromarray(marked.picture(number)) for number in range(9)]
     images[0].save(tmp_path / "a.gif", save_all=True, append_images=images[1:], duration=100)
