@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 import logging
+import re
 import threading
 
 import numpy as np
 
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.manifests.rows import PATH_SEPARATOR, Rows
+from mmpre.records.stored_media import HIDDEN
 
 # The `error` of a slot that only pads a batch. Kernels skip it like any bad row, but it is nobody's fault.
 PADDING = "<padding>"
@@ -35,13 +37,19 @@ class Tolerance:
 def row_error(rows: Rows, row: int, cause: str) -> MediaError:
     """Returns the error for a bad row, naming its file, its cause and its line in the manifest."""
     cells = rows.take(np.array([row]))
-    files = [path for name in rows.file_columns for path in cells[name][0].split(PATH_SEPARATOR) if path]
+    files = [path for name in rows.file_columns for path in _visible(cells[name][0]).split(PATH_SEPARATOR) if path]
+    cause = _visible(cause)
     # A kernel's cause starts with the file that it opened, which may be the row's with a suffix added.
     path = next((path for path in files if cause.startswith(path)), files[0] if files else cells["id"][0])
     if cause.startswith(path) and ": " in cause[len(path) :]:
         suffix, _, cause = cause[len(path) :].partition(": ")
         path += suffix
     return MediaError(path, f"{cause} ({rows.where(row)})", "bad_row")
+
+
+def _visible(text: str) -> str:
+    """Leaves out the part of a cache's locators that is not the file's name."""
+    return re.sub(f"{HIDDEN}[^{HIDDEN}]*{HIDDEN}", "", text)
 
 
 class Monitor:

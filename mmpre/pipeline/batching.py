@@ -1,6 +1,7 @@
 """Stacks examples into batches of one static shape, in which every slot holds usable data."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,36 @@ from mmpre.errors import ConfigError
 from mmpre.finishing import Finish, final_shape
 from mmpre.ops import buffers, pixels
 from mmpre.ops.kernels import kernel
-from mmpre.pipeline.recipe import REPORT, plain
+from mmpre.pipeline.recipe import REPORT, Recipe, plain
 from mmpre.preprocessors.steps import Example
 
 _ONLY_REPORTED = ("error", "slot", "dropped", "position")
 _ALSO_REPORTED = ("row", "member")
 _LARGE_BYTES = 1 << 16
+
+LOST_SLOTS = (
+    "A preprocessor dropped, added or reordered examples, but each row must keep its slot. To leave a row out, mark it "
+    "with mmpre.reject."
+)
+
+
+def check_static(specs: Mapping[str, Any]) -> None:
+    """Raises ConfigError unless every feature has one fixed shape."""
+    for key, spec in specs.items():
+        if not isinstance(spec, tf.TensorSpec) or not spec.shape.is_fully_defined():
+            raise ConfigError(
+                f"The feature {key!r} has the shape {spec.shape}, but batches need a fixed one. Add a step that crops, "
+                "resizes or pads it, or take it out of recipe.outputs."
+            )
+
+
+def check_compact(recipe: Recipe) -> None:
+    """Raises ConfigError unless the recipe, once traced, can leave its last step to the device."""
+    if recipe.finish is None or recipe.steps["batch"]:
+        raise ConfigError(
+            f"These {recipe.split} examples cannot be compact: that needs uint8 frames up to a last tensor step "
+            "finish_video, and no batch steps; and of an export, that it was written compact. Leave out `compact`."
+        )
 
 
 @kernel("stack_examples")
@@ -39,12 +64,7 @@ def stack(examples: tf.data.Dataset, batch_size: int, finish: Finish | None, par
     kernel writes them into a recycled buffer. That kernel also applies `finish`, which so costs no copy of its own.
     """
     specs = examples.element_spec
-    for key, spec in specs.items():
-        if not isinstance(spec, tf.TensorSpec) or not spec.shape.is_fully_defined():
-            raise ConfigError(
-                f"The feature {key!r} has the shape {spec.shape}, but batches need a fixed one. Add a step that crops, "
-                "resizes or pads it, or take it out of recipe.outputs."
-            )
+    check_static(specs)
     large = {key for key, spec in specs.items() if _is_large(spec) or (finish and key == finish.key)}
     large -= {finish.index_key} if finish else set()
 

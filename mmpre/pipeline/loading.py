@@ -25,7 +25,7 @@ def load(
     drop_remainder: bool | None = None,
     bindings: str | Sequence[str] = (),
     on_error: str | None = None,
-    cache_dir: Path | None = None,
+    cache_dir: Path | Mapping[str, Path] | None = None,
     compact: bool = False,
     state: Mapping[str, Any] | None = None,
     threads: int | None = None,
@@ -48,7 +48,8 @@ def load(
         drop_remainder: Whether to drop an epoch's incomplete last batch rather than pad it; by default in training.
         bindings: Gin statements that override the recipe.
         on_error: "skip" logs a bad row and marks its slot not `valid`; "raise" stops. By default training skips.
-        cache_dir: A folder that `mmpre cache` wrote, to read in place of the manifest and media.
+        cache_dir: A folder that `mmpre cache` wrote, to read in place of the manifest and media; or one per member.
+            If a manifest is given too, the cache must match it.
         compact: Leaves the video as unsegmented uint8, to be finished on the device.
         state: What `Stream.state` returned, to go on from there.
         threads: By default the usable cores, divided by `LOCAL_WORLD_SIZE`.
@@ -60,9 +61,13 @@ def load(
         ManifestError: If the manifest cannot be read.
     """
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
-    selection = select(recipe, split, manifest=manifest, bindings=bindings)
-    members = selection.read(manifest, root, labels)
+    selection = select(recipe, split, manifest=manifest or _by_member(cache_dir), bindings=bindings)
+    members = selection.read(manifest, root, labels, cache_dir)
     stream = Stream(members, options, rates=selection.rates_of(members))
     if state is not None:
         stream.seek(state)
     return stream
+
+
+def _by_member(value: Any) -> Mapping[str, Any] | None:
+    return value if isinstance(value, Mapping) else None

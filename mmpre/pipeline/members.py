@@ -14,6 +14,7 @@ import seqio
 
 from mmpre.errors import ConfigError, suggest
 from mmpre.manifests.rows import canonical_split
+from mmpre.pipeline import caches
 from mmpre.pipeline.config import DATA_MACROS, Config, check_bindings_are_used
 from mmpre.pipeline.feed import Member
 from mmpre.pipeline.recipe import Recipe
@@ -41,29 +42,37 @@ def import_tasks() -> None:
             importlib.import_module(entry_point.module)
 
 
+def registered_recipes() -> dict[str, str]:
+    """Returns the gin file of each Task and Mixture that `register_task` has made, by name."""
+    import_tasks()
+    return {
+        name: provider.recipe_file
+        for registry in (seqio.TaskRegistry, seqio.MixtureRegistry)
+        for name in registry.names()
+        if hasattr(provider := registry.get(name), "recipe_file")
+    }
+
+
 def recipe_file(recipe: str | os.PathLike[str]) -> str:
     """Returns the gin file of a registered recipe, or the path that is given."""
-    import_tasks()
-    name = os.fspath(recipe)
-    registered = {
-        key: provider.recipe_file
-        for registry in (seqio.TaskRegistry, seqio.MixtureRegistry)
-        for key in registry.names()
-        if hasattr(provider := registry.get(key), "recipe_file")
-    }
-    if name in registered:
-        return registered[name]
-    if not name.endswith(".gin"):
+    name, registered = os.fspath(recipe), registered_recipes()
+    if name not in registered and not name.endswith(".gin"):
         raise ConfigError(f"Unknown recipe {name!r}. {suggest(name, registered)} A file's name must end in .gin.")
-    return name
+    return registered.get(name, name)
+
+
+def task_name(recipe: str | os.PathLike[str]) -> str:
+    """Returns the name that a recipe's cache goes under: its own, or its file's."""
+    return os.path.basename(recipe).removesuffix(".gin")
 
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """The recipes of a stream's members, by name ("" if it is no mixture), before any data is read."""
+    """The recipes of a stream's members, by name ("" if it is no mixture), with their rates and Tasks' names."""
 
     recipes: dict[str, Recipe]
     rates: dict[str, float]
+    tasks: dict[str, str]
 
     def data(self, member: str, manifest: Any = None, root: Any = None, labels: Any = None) -> list[Any]:
         """Returns a member's manifest, root and labels: from the arguments, else from the gin macros."""
@@ -74,15 +83,20 @@ class Selection:
             values.append(os.fspath(value) if isinstance(value, os.PathLike) else value)
         return values
 
-    def read(self, manifest: Any = None, root: Any = None, labels: Any = None) -> list[Member]:
-        """Reads every member's manifest."""
+    def read(self, manifest: Any = None, root: Any = None, labels: Any = None, cache_dir: Any = None) -> list[Member]:
+        """Reads every member's manifest, or else its cache."""
         members = []
         for name, recipe in self.recipes.items():
             own_manifest, own_root, own_labels = self.data(name, manifest, root, labels)
-            if own_manifest is None:
+            if (own_cache := cache_dir.get(name) if isinstance(cache_dir, Mapping) else cache_dir) is not None:
+                shards = caches.find(os.fspath(own_cache), self.tasks[name], recipe.split)
+                rows = caches.open_rows(shards, recipe, own_manifest, own_root, own_labels)
+            elif own_manifest is not None:
+                rows = recipe.read_rows(own_manifest, root=own_root, labels=own_labels)
+            else:
                 whose = f" for the member {name!r}" if name else ""
                 raise ConfigError(f"There is no manifest{whose}. Pass `manifest`, or set the gin macro MANIFEST.")
-            members.append(Member(recipe.read_rows(own_manifest, root=own_root, labels=own_labels), recipe, name))
+            members.append(Member(rows, recipe, name))
         return members
 
     def rates_of(self, members: Sequence[Member]) -> list[float]:
@@ -133,7 +147,8 @@ def select(
     for name, each in configs.items():
         for scope in filter(None, ["seqio" if through_seqio else "", name]):
             each.specialize(scope)
-    return Selection({name: Recipe(each, split) for name, each in configs.items()}, rates)
+    recipes = {name: Recipe(each, split) for name, each in configs.items()}
+    return Selection(recipes, rates, {name: task_name(tasks.get(name, recipe)) for name in recipes})
 
 
 def _foreign_mixture(name: str) -> seqio.Mixture | None:

@@ -131,6 +131,16 @@ class Recipe:
         with contextlib.nullcontext() if isinstance(self._source, functools.partial) else self.config.active():
             return self._source(manifest, split=self.split, root=root, labels=labels)
 
+    def source_facts(self) -> dict[str, str]:
+        """Returns the source's name and options, as text."""
+        reader = getattr(self._source, "func", self._source)
+        defaults = {key: parameter.default for key, parameter in inspect.signature(reader).parameters.items()}
+        return {"recipe.source": _name(reader)} | {
+            f"{_name(reader)}.{key}": _describe(value)
+            for key, value in getattr(self._source, "keywords", {}).items()
+            if _describe(value) != _describe(defaults.get(key))
+        }
+
     def facts(self) -> dict[str, str]:
         """Returns everything about the steps that changes an example, as text, for fingerprints.
 

@@ -28,11 +28,6 @@ Batch = dict[str, np.ndarray]
 # Makes the examples of one member, given by its index, for some batches of an order.
 ExampleMaker = Callable[[Sequence[feed.Member], int, Order, range], tf.data.Dataset]
 
-_LOST_SLOTS = (
-    "A preprocessor dropped, added or reordered examples, but each row must keep its slot. To leave a row out, mark it "
-    "with mmpre.reject."
-)
-
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -287,11 +282,8 @@ class Stream:
                     f"{first.name} and {member.name} share batches, so they must have the same finish_video and batch "
                     "steps, with the same settings."
                 )
-        if self._options.compact and (first.recipe.finish is None or first.recipe.steps["batch"]):
-            raise ConfigError(
-                f"This recipe's {first.recipe.split} split cannot be compact: that needs uint8 frames up to a last "
-                "tensor step finish_video, and no batch steps. Leave out `compact`."
-            )
+        if self._options.compact:
+            batching.check_compact(first.recipe)
 
     def _run_batch_steps(self, dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
         order, counter = self._order, REPORT + ("position" if self._packed else "slot")
@@ -327,11 +319,11 @@ class Stream:
         with tf.device("CPU:0"), kernels.translated_errors():
             tensors = next(iterator, None)
         if tensors is None:
-            raise ConfigError(_LOST_SLOTS)
+            raise ConfigError(batching.LOST_SLOTS)
         batch, report = split_report({key: to_numpy(tensor) for key, tensor in tensors.items()})
         size = self._options.batch_size
         if not self._packed and report[REPORT + "slot"].tolist() != list(range(number * size, (number + 1) * size)):
-            raise ConfigError(_LOST_SLOTS)
+            raise ConfigError(batching.LOST_SLOTS)
         self._check(report)
         self._position = int(report[REPORT + "position"][-1]) if self._packed else number + 1
         return batch

@@ -11,8 +11,8 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from mmpre import catalog, startup
-from mmpre.errors import ConfigError, ManifestError
+from mmpre import catalog, startup, storage
+from mmpre.errors import ConfigError, DataError
 from mmpre.manifests.rows import SPLITS
 from mmpre.pipeline import feed, packing
 from mmpre.pipeline.bad_rows import Monitor
@@ -142,12 +142,13 @@ class _Features(Mapping[str, seqio.Feature]):
         return seqio.ContinuousFeature(dtype=spec.dtype, rank=spec.shape.rank, required=False)
 
     def _any_members(self) -> list[feed.Member]:
+        cached = self._task.cache_dir is not None
         for split in SPLITS[:-1]:
             try:
-                return self._task.members(split)
-            except ManifestError:
-                continue  # The manifest may lack this split.
-        return self._task.members(SPLITS[-1])
+                return self._task.members(split, cached)
+            except DataError:
+                continue  # The data may lack this split.
+        return self._task.members(SPLITS[-1], cached)
 
 
 class RecipeTask(seqio.Task):
@@ -168,11 +169,19 @@ class RecipeTask(seqio.Task):
         found = select(self.recipe_file, split, through_seqio=True)
         # In a Mixture that was registered with seqio itself, MANIFEST has an entry for each Task.
         own = self._member or (self.name if self.name in found.recipes else None)
-        return Selection({own: found.recipes[own]}, {}) if own else found
+        return Selection({own: found.recipes[own]}, {}, found.tasks) if own else found
 
     def members(self, split: str, use_cached: bool = False) -> list[feed.Member]:
         """Returns the split's rows with their recipe."""
-        return self.selection(split).read()
+        if use_cached and self.cache_dir is None:
+            raise ConfigError(f"No cache of {self.name} was found. Name its folder with seqio.add_global_cache_dirs.")
+        return self.selection(split).read(cache_dir=self.cache_dir if use_cached else None)
+
+    @property
+    def cache_dir(self) -> str | None:
+        """As seqio's, but looked up each time, and in any kind of bucket."""
+        folders = (storage.join(folder, self.name) for folder in seqio.utils.get_global_cache_dirs())
+        return next((folder for folder in folders if storage.exists(storage.join(folder, "COMPLETED"))), None)
 
     @property
     def output_features(self) -> Mapping[str, seqio.Feature]:

@@ -1,0 +1,61 @@
+"""The flags of every command that reads data."""
+
+import importlib
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from mmpre import startup
+from mmpre.errors import ConfigError
+
+if TYPE_CHECKING:
+    from mmpre.jobs.requests import Request
+
+
+def define_modules(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "module_import", [], "A module that defines steps or Tasks. Repeat it, or use commas.", flag_values=values
+    )
+
+
+def define(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("manifest", None, "The annotation file or folder.", flag_values=values)
+    flags.DEFINE_string("split", "train", "train, validation or test.", flag_values=values)
+    flags.DEFINE_string("root", None, "What its paths are relative to, if not its own folder.", flag_values=values)
+    flags.DEFINE_string("labels", None, "A class list, so that ids agree across split files.", flag_values=values)
+    flags.DEFINE_integer("seed", 0, "Fixes every random draw.", flag_values=values)
+    flags.DEFINE_multi_string("gin_file", [], "A gin file to apply after the recipe. Repeatable.", flag_values=values)
+    flags.DEFINE_multi_string("gin", [], "A binding, as 'name.parameter=value'. Repeatable.", flag_values=values)
+    define_modules(values)
+
+
+def import_modules(values: flags.FlagValues) -> list[str]:
+    """Imports TensorFlow and the user's modules, which may lie in the working folder. Returns their names."""
+    startup.import_tensorflow()
+    names = [name.strip() for listed in values.module_import for name in listed.split(",") if name.strip()]
+    if names and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            raise ConfigError(f"--module_import {name}: {error}. Give a module's name, without .py.") from error
+    return names
+
+
+def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
+    """Returns the flags as keyword arguments of `mmpre.load`."""
+    bindings = [*(f"include {path!r}" for path in values.gin_file), *values.gin]
+    return {name: values[name].value for name in ("split", "manifest", "root", "labels", "seed")} | {
+        "bindings": bindings
+    }
+
+
+def request(recipe: str, values: flags.FlagValues, on_error: str | None = None) -> "Request":
+    """Returns what the flags ask for, with the recipe checked."""
+    modules = import_modules(values)
+    from mmpre.jobs.requests import Request
+
+    return Request.resolve(recipe, modules=modules, on_error=on_error, **load_arguments(values))
