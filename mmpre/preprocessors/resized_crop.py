@@ -45,7 +45,6 @@ def repeat_clip(example: Example, *, repeats: int = 2) -> Example:
     """Plans repeated augmentation: later steps draw for each of `repeats` clips, which share their decoded frames."""
     check_counts(repeats=repeats)
     require_before(example, "crop_boxes", "the crop")
-    require_before(example, "repeat_flipped", "flip_repeats")
     return {**example, "repeat_flipped": tf.zeros([repeats], tf.bool)}
 
 
@@ -53,6 +52,8 @@ def repeat_clip(example: Example, *, repeats: int = 2) -> Example:
 def flip_repeats(example: Example, *, seed: tf.Tensor, probability: float = 0.5) -> Example:
     """Plans to mirror each repeat with the given probability, after its crop."""
     check_numbers(0, 1, probability=probability)
+    if "crop_boxes" not in example:
+        raise ConfigError("It must come after random_resized_crop or jitter_short_side. Without one, use flip_frames.")
     flips = seeds.coin(seed, probability, shape=[repeat_count(example)])
     return {**example, "repeat_flipped": _flipped(example) ^ flips}
 
