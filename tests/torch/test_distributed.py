@@ -1,7 +1,6 @@
 """What a lone process does. tests/torch/test_train_example.py runs two ranks."""
 
 import random
-import sys
 
 import numpy as np
 import pytest
@@ -12,8 +11,7 @@ import mmpre
 from mmpre.torch import gather, get_rank, get_world_size, init_distributed, seed_everything, shared_seed
 
 
-def test_a_lone_process_gets_a_group_that_wins_over_the_environment(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+def test_a_lone_process_gets_a_group_that_wins_over_the_environment(monkeypatch, loopback):
     assert init_distributed("cpu") == init_distributed("cpu") == torch.device("cpu")
     try:
         monkeypatch.setenv("RANK", "2")

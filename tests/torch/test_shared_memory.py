@@ -72,3 +72,9 @@ def test_running_out_of_shared_memory_is_an_error_with_a_remedy(ends, monkeypatc
     monkeypatch.setattr(os, "posix_fallocate", refuse, raising=False)
     with pytest.raises(mmpre.StorageError, match=r"Too little shared memory.*No space left.*--shm-size"):
         ends[0].send(batch(1), None)
+
+
+def test_space_is_checked_for_all_batches_together():
+    shared_memory.require_space(1000, 3)
+    with pytest.raises(mmpre.StorageError, match="Too little shared memory for 1000000000 batches of 1 MB"):
+        shared_memory.require_space(10**6, 10**9)
