@@ -229,17 +229,17 @@ def _place_masks(masks: np.ndarray, info: np.ndarray, size: np.ndarray, mask_siz
             "[n, h, w, c]; add a last axis to [n, h, w]."
         )
     out = buffers.zeros((*masks.shape[:-3], *mask_size, masks.shape[-1]), masks.dtype)
-    target, source = mask_indices(where, mask_size)
-    out[..., *target, :] = masks[..., *source, :]
+    (down, across), (rows, columns) = mask_indices(where, mask_size)
+    out[..., down, across, :] = masks.take(rows, axis=-3).take(columns, axis=-2)
     return out
 
 
 def mask_indices(where: Placement, mask_size: np.ndarray) -> tuple[tuple[slice, ...], tuple[np.ndarray, ...]]:
-    """Returns (target, source), such that `out[target] = mask[source]` places a 2-D mask on zeros of `mask_size`."""
+    """Returns the slices of a mask of `mask_size` that show the image, and the source rows and columns for them."""
     sources = [where.nearest_sources(axis, int(length)) for axis, length in enumerate(mask_size)]
     shown = [np.flatnonzero(axis >= 0) for axis in sources]
     target = tuple(slice(axis[0], axis[-1] + 1) if axis.size else slice(0) for axis in shown)
-    return target, np.ix_(*(axis[span] for axis, span in zip(sources, target, strict=True)))
+    return target, tuple(axis[span] for axis, span in zip(sources, target, strict=True))
 
 
 def pad_to_bounding_box(image: Any, top: Any, left: Any, height: Any, width: Any, *, value: Any = 0) -> tf.Tensor:

@@ -14,7 +14,7 @@ from scipy.sparse import _sparsetools  # The public product cannot write into re
 from mmpre.ops import buffers
 from mmpre.ops.placement import Placement
 
-_STRIP_PIXELS = 1 << 16  # A strip's floats stay in the processor's cache.
+_STRIP_PIXELS = 1 << 17  # A strip's floats stay in the processor's cache.
 
 
 class _Weights(NamedTuple):

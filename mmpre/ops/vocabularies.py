@@ -131,12 +131,6 @@ class TextVocabulary(seqio.Vocabulary):
     def __reduce__(self) -> tuple[Any, ...]:
         return vocabulary_from, (self.description,)
 
-    @property
-    def __name__(self) -> str:
-        """What a stream's fingerprint records. It leaves out the folder, so that a run can resume elsewhere."""
-        name = os.path.basename(json.loads(self.description)[1])
-        return f"{name} ({self.vocab_size} tokens, BOS {self.bos_id}, EOS {self.eos_id})"
-
 
 class _SentencePiece(TextVocabulary):
     adds_space = True

@@ -4,8 +4,11 @@ The plan holds `image_sizes` [images, 2], and `target_tokens`, `loss_masks`, `su
 all aligned with the targets until `shift_targets`. No pixel is read before `decode_crops`.
 """
 
+import dataclasses
 import json
-from collections.abc import Sequence
+import pathlib
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import gin
 import numpy as np
@@ -30,6 +33,27 @@ _ERROR = tf.TensorSpec([], tf.string)
 _TOKEN_SPECS = [tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.float32, tf.int32)]
 
 
+@dataclasses.dataclass(frozen=True)
+class Tokenizer:
+    """Names a vocabulary with image tokens. A recipe can be listed, mixed or cached without downloading it."""
+
+    name: str
+    options: Mapping[str, Any]
+
+    @property
+    def vocabulary(self) -> TextVocabulary:
+        vocabulary = build_vocabulary(self.name, **self.options)
+        if not isinstance(vocabulary, TextVocabulary):
+            raise ConfigError(f"The tokenizer {self.name!r} has no image tokens. Choose another, such as 'hf-NAME'.")
+        return vocabulary
+
+    @property
+    def __name__(self) -> str:
+        """What a stream's fingerprint records. It leaves out folders, so that a run can resume on another machine."""
+        options = {key: value for key, value in self.options.items() if key != "tokenizer_dir"}
+        return f"{pathlib.PurePath(str(self.name)).name} {options}"
+
+
 @configurable
 def molmo_tokenizer(
     name: str = gin.REQUIRED,
@@ -38,12 +62,9 @@ def molmo_tokenizer(
     pad_to: int | str | None = "auto",
     bos_id: int | None = None,
     eos_id: int | None = None,
-) -> TextVocabulary:
-    """Returns the vocabulary that the steps share, with the image tokens. See `build_vocabulary`."""
-    vocabulary = build_vocabulary(name, tokenizer_dir=tokenizer_dir, pad_to=pad_to, bos_id=bos_id, eos_id=eos_id)
-    if not isinstance(vocabulary, TextVocabulary):
-        raise ConfigError(f"The tokenizer {name!r} has no image tokens. Choose another, such as 'hf-NAME'.")
-    return vocabulary
+) -> Tokenizer:
+    """Returns the tokenizer that the steps share. See `build_vocabulary`."""
+    return Tokenizer(name, {"tokenizer_dir": tokenizer_dir, "pad_to": pad_to, "bos_id": bos_id, "eos_id": eos_id})
 
 
 @configurable
@@ -89,7 +110,7 @@ def _probe_images(error: str, cell: str, orient: bool) -> tuple[np.ndarray, str]
 def tokenize_conversation(
     example: Example,
     *,
-    vocabulary: TextVocabulary = gin.REQUIRED,
+    tokenizer: Tokenizer = gin.REQUIRED,
     message_format: str = "role",
     always_start_with_space: bool = True,
     inference: bool = False,
@@ -100,7 +121,7 @@ def tokenize_conversation(
     """
     _require(example, "image_sizes", "probe_images")
     check_choice("message_format", message_format, MESSAGE_FORMATS)
-    settings = vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
+    settings = tokenizer.vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
     count = tf.shape(example["image_sizes"])[0]
     *tokens, error = _tokenize(error_of(example), example["text"], count, *settings, returns=[*_TOKEN_SPECS, _ERROR])
     return {**example, **dict(zip(TOKEN_FEATURES, tokens, strict=True)), "error": error}
@@ -122,13 +143,13 @@ def _tokenize(
 
 @step("plan")
 def insert_image_tokens(
-    example: Example, *, vocabulary: TextVocabulary = gin.REQUIRED, layout: CropLayout = gin.REQUIRED
+    example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, layout: CropLayout = gin.REQUIRED
 ) -> Example:
     """Replaces each placeholder by its image's tokens, and adds `image_input_idx` [crops, cells]."""
     _require(example, "target_tokens", "tokenize_conversation")
     returns = [*_TOKEN_SPECS, tf.TensorSpec([None, layout.cells**2], tf.int32)]
     planned = [example[key] for key in (*TOKEN_FEATURES, "image_sizes")]
-    results = _insert_image_tokens(*planned, vocabulary.description, layout.description, returns=returns)
+    results = _insert_image_tokens(*planned, tokenizer.vocabulary.description, layout.description, returns=returns)
     return {**example, **dict(zip((*TOKEN_FEATURES, "image_input_idx"), results, strict=True))}
 
 
@@ -154,7 +175,7 @@ def fit_sequence(
     example: Example,
     *,
     training: bool,
-    vocabulary: TextVocabulary = gin.REQUIRED,
+    tokenizer: Tokenizer = gin.REQUIRED,
     layout: CropLayout = gin.REQUIRED,
     length: int = 2304,
     max_images: int = 1,
@@ -168,7 +189,7 @@ def fit_sequence(
 
     Args:
         example: The plan, with its image tokens.
-        vocabulary: The tokenizer.
+        tokenizer: The one that made the tokens.
         layout: The crops' layout.
         length: L, the tokens in a sequence.
         max_images: Makes room for this many images with the most crops each.
@@ -186,7 +207,7 @@ def fit_sequence(
         if not (isinstance(value, int) and value > 0) and (name, value) != ("total_crops", None):
             raise ConfigError(f"{name} must be a positive integer, not {value!r}.")
     crops = total_crops or max_images * layout.most_crops
-    misfit = model_inputs.find_misfit(example, length, crops, vocabulary.image_token_ids.end)
+    misfit = model_inputs.find_misfit(example, length, crops, tokenizer.vocabulary.image_token_ids.end)
     message = "{}. SEQUENCE_LENGTH and MAX_IMAGES make more room; a lower crop_layout.max_crops needs less."
     example = reject(example, misfit != "", message, misfit)
     count = tf.size(example["target_tokens"])
@@ -251,9 +272,7 @@ def _decode_crops(
 
 
 @step("tensor")
-def shift_targets(
-    example: Example, *, vocabulary: TextVocabulary = gin.REQUIRED, weighting: str | None = None
-) -> Example:
+def shift_targets(example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, weighting: str | None = None) -> Example:
     """Derives the inputs, positions and weighted losses. See `model_inputs.shift_features`."""
     require_before(example, "input_tokens", "another shift_targets")
-    return model_inputs.shift_features(example, bos_id=vocabulary.bos_id, weighting=weighting)
+    return model_inputs.shift_features(example, bos_id=tokenizer.vocabulary.bos_id, weighting=weighting)

@@ -135,7 +135,7 @@ def _draw_masks(
             whole = coco_masks.decode_segmentation(objects[index].get("segmentation") or [], *where.source)
         except DataError as failure:
             return masks, f"object {index + 1}: {failure}. Correct its segmentation."
-        mask[target] = whole.T[columns.ravel()][:, rows.ravel()].T  # `whole` lies column by column in memory.
+        mask[target] = whole.T[columns][:, rows].T  # `whole` lies column by column in memory.
     return masks, ""
 
 
@@ -154,6 +154,8 @@ def resize_onto_canvas(
 
     `method` is one of `tf.image.resize`'s, or "random": any of them in training, and otherwise bilinear.
     """
-    settings = {"method": method, "seed": seed if training else None, "pad_value": pad_value, "mean": mean, "std": std}
-    image, real = padded_resize.place_image(example["image"], example["image_info"], _canvas_size(example), **settings)
+    planned = example["image"], example["image_info"], _canvas_size(example)
+    image, real = padded_resize.place_image(
+        *planned, method=method, seed=seed if training else None, pad_value=pad_value, mean=mean, std=std
+    )
     return {**example, "image": image, "image_mask": real}

@@ -113,6 +113,15 @@ def test_a_state_belongs_to_its_layout_and_tokenizer(folder):
             load(folder, ROWS, binding, state=state)
 
 
+def test_the_tokenizer_is_loaded_only_to_build_a_stream(folder, monkeypatch):
+    binding = f"TOKENIZER = 'hf-{folder}/absent'"
+    with pytest.raises(mmpre.ConfigError, match=r"Cannot load the tokenizer .*absent.*TOKENIZER='hf-NAME'"):
+        load(folder, ROWS, binding)
+    monkeypatch.setattr(gin.config, "_CONFIG", {})
+    gin.parse_config(binding)
+    assert "input_tokens" in seqio.get_mixture_or_task("molmo").output_features
+
+
 def test_a_wrong_order_fails_when_built(folder):
     with pytest.raises(mmpre.ConfigError, match="must come after probe_images"):
         load(folder, ROWS, "recipe.plan = [@tokenize_conversation, @probe_images]")

@@ -63,8 +63,7 @@ def _one(dataset: tf.data.Dataset) -> Results:
     return example
 
 
-def _vocabulary(case: Case, name: str) -> Any:
-    options = _renamed(case.parameters, pad_to="pad_to", image_tokens="has_extra_token")
+def _skip_if_offline(name: str) -> None:
     if name.startswith("hf-"):
         try:
             build_vocabulary(name)
@@ -72,6 +71,11 @@ def _vocabulary(case: Case, name: str) -> Any:
             if isinstance(error.__cause__, OSError):
                 raise Skipped(f"{name} cannot be downloaded") from error
             raise
+
+
+def _vocabulary(case: Case, name: str) -> Any:
+    _skip_if_offline(name)
+    options = _renamed(case.parameters, pad_to="pad_to", image_tokens="has_extra_token")
     if "model_file" not in case.inputs:
         return build_vocabulary(name, **options)
     with tempfile.TemporaryDirectory() as folder:
@@ -292,7 +296,7 @@ def _format_messages(case: Case) -> Results:
     return {"messages": conversation_tokens.format_messages(**case.parameters)}
 
 
-def _numeral_vocabulary(given: Mapping[str, Any], messages: Any, folder: str) -> tuple[Any, Any]:
+def _numeral_tokenizer(given: Mapping[str, Any], messages: Any, folder: str) -> tuple[Any, Any]:
     """Returns a tokenizer that reads "17" as id 17, and messages of ids written out for it."""
     words = dict(zip(given["special_ids"], IMAGE_TOKENS, strict=True))
 
@@ -305,7 +309,8 @@ def _numeral_vocabulary(given: Mapping[str, Any], messages: Any, folder: str) ->
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: token for token, word in words.items()}))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.save(f"{folder}/numerals.json")
-    return build_vocabulary(f"{folder}/numerals.json", bos_id=given["bos_id"], eos_id=given["eos_id"]), texts
+    special = _renamed(given, bos_id="bos_id", eos_id="eos_id")
+    return conversations.molmo_tokenizer(f"{folder}/numerals.json", **special), texts
 
 
 @_operation
@@ -325,21 +330,22 @@ def _example(case: Case) -> Results:
         for path, picture in zip(paths, pictures, strict=True):
             Image.fromarray(picture).save(path)
         if "tokenizer" in given:
-            vocabulary = _vocabulary(case, given["tokenizer"])
+            _skip_if_offline(given["tokenizer"])
+            tokenizer = conversations.molmo_tokenizer(given["tokenizer"], pad_to=given.get("pad_to"))
         else:
-            vocabulary, messages = _numeral_vocabulary(given, messages, folder)
+            tokenizer, messages = _numeral_tokenizer(given, messages, folder)
         text = json.dumps({"kind": kind, "messages": messages, **_renamed(given, weight="weight")})
         example = conversations.probe_images({"path": PATH_SEPARATOR.join(paths), "text": text})
         example = conversations.tokenize_conversation(
             example,
-            vocabulary=vocabulary,
+            tokenizer=tokenizer,
             message_format=given.get("message_format", "none"),
             always_start_with_space=given.get("always_start_with_space", False),
         )
-        example = conversations.insert_image_tokens(example, vocabulary=vocabulary, layout=layout)
+        example = conversations.insert_image_tokens(example, tokenizer=tokenizer, layout=layout)
         room = {"length": given["sequence_length"], "total_crops": given["total_crops"]}
-        example = conversations.fit_sequence(example, vocabulary=vocabulary, layout=layout, on_long="cut", **room)
+        example = conversations.fit_sequence(example, tokenizer=tokenizer, layout=layout, on_long="cut", **room)
         example = conversations.decode_crops(example, layout=layout, **_renamed(given, pad_value="pad_value"))
     if error := example["error"].numpy().decode():
         raise DataError(error)
-    return conversations.shift_targets(example, vocabulary=vocabulary, weighting=given.get("weighting"))
+    return conversations.shift_targets(example, tokenizer=tokenizer, weighting=given.get("weighting"))
