@@ -188,7 +188,8 @@ def _without(table: Table, dropped: set[str]) -> Table:
 
 def _files(given: Path | Sequence[Path], suffix: str) -> Iterator[str]:
     """Gives the files named, and those with `suffix` in the folders named."""
-    for path in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+    for entry in [given] if isinstance(given, str | os.PathLike) else given:
+        path = os.fspath(entry)
         if not storage.is_folder(path):
             yield path
             continue

@@ -175,8 +175,9 @@ def _read_csv(
 def _csv_chunks(lines: Iterable[str], skipped: int, delimiter: str, quoted: bool, manifest: str) -> Chunks:
     if quoted:
         lines = (line + "\n" for line in lines)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        lines, delimiter=delimiter, quotechar='"' if quoted else None, skipinitialspace=True, strict=True
+    )
     while True:
         first = skipped + reader.line_num + 1
         rows: list[list[str]] = []

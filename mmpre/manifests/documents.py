@@ -71,7 +71,7 @@ def record_lists(document: Any, manifest: str) -> list[tuple[str | None, list[An
             return list(lists.items())
         lists = {key: value for key, value in lists.items() if value and isinstance(value[0], dict)} or lists
         if len(lists) == 1:
-            return [(None, *lists.values())]
+            return [(None, entries) for entries in lists.values()]
     found = f"an object with the keys {show(list(document))}" if isinstance(document, dict) else show(document)
     raise ManifestError(
         f'{manifest}: holds {found}, which this recipe cannot read. Write a list of objects: [{{"path": ...}}, ...].'

@@ -1,6 +1,7 @@
 """The small file beside a cleaned manifest that makes it read like its original, wherever it lies."""
 
 import functools
+import inspect
 import json
 import os
 from collections.abc import Callable
@@ -49,7 +50,7 @@ def with_saved_settings(reader: Callable[_Arguments, Rows]) -> Callable[_Argumen
     def read(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Rows:
         manifest: Any = arguments[0] if arguments else options.get("manifest", "")
         for name, value in _load(os.fspath(manifest)).items():
-            if name in reader.__kwdefaults__ and options.get(name) is None:
+            if name in inspect.signature(reader).parameters and options.get(name) is None:
                 options[name] = value
         return reader(*arguments, **options)
 

@@ -208,7 +208,7 @@ class Table:
 
     def reject(self, wrong: np.ndarray, kind: str, cause: str, remedy: str, *values: np.ndarray) -> None:
         """Reports the rows at which `wrong` is true. Each `{}` in `cause` shows the row's cell of one of `values`."""
-        for row in np.flatnonzero(wrong & ~self.bad):
+        for row in np.flatnonzero(wrong & ~self.bad).tolist():
             shown = [show(column[row : row + 1].tolist()[0]) for column in values]
             self._report(row, RowError(kind, cause.format(*shown), remedy))
 
