@@ -16,6 +16,8 @@ from mmpre.media.scanning import NO_STAMP, Scan, marked_samples
 
 _FIXED_FRAME_CODECS = frozenset({"aac", "aac_latm", "mp2", "mp3", "ac3", "amr_nb", "amr_wb"})
 _HIGHEST_RATE = 1 << 22
+_CHUNK_PACKETS = 8192
+_LASTING_PACKETS = 9
 _SMALLEST_GAP_SECONDS = 0.008  # Timestamps that are off by less are taken for jitter.
 _RESTART_SECONDS = 1.0  # A clock that goes back by more was restarted, as where recordings were joined.
 # Samples in an Opus frame, by the configuration in the packet's first five bits (RFC 6716, section 3.1).
@@ -34,19 +36,19 @@ def index_audio(blob: Blob, scan: Scan, format_name: str, origin_seconds: Fracti
     if not priming and (marks := frame.side_data.get("SKIP_SAMPLES")):  # Vorbis and WMA decoders know their own.
         priming = int.from_bytes(bytes(marks)[:4], "little")
     # Leading packets that an edit list hides are part of the priming.
-    counts = np.where(scan.hidden & (np.arange(len(counts)) > scan.hidden.argmin()), 0, counts)
-    stamps = np.where(scan.pts == NO_STAMP, scan.dts, scan.pts)
-    if stamps[0] == NO_STAMP:
-        stamps = np.zeros_like(stamps[:1])
+    first_played = int(scan.hidden.argmin())
+    counts[first_played:][scan.hidden[first_played:]] = 0
+    stamps = np.where(scan.pts == NO_STAMP, scan.dts, scan.pts) if NO_STAMP in scan.pts else scan.pts
+    first_seconds = (0 if stamps[0] == NO_STAMP else int(stamps[0])) * time_base
     starts = _place(stamps, counts, float(time_base * rate), rate)
-    begin_seconds = int(stamps[0]) * time_base + Fraction(priming, rate)
+    begin_seconds = first_seconds + Fraction(priming, rate)
     if time_base * rate > 1 and time_base <= Fraction(1, 1000):  # It was rounded to the clock, so round back.
-        begin_seconds = int(stamps[0]) * time_base + int(Fraction(priming, rate) / time_base + 0.5) * time_base
+        begin_seconds = first_seconds + int(Fraction(priming, rate) / time_base + 0.5) * time_base
     begin = 0 if origin_seconds is None else round((begin_seconds - origin_seconds) * rate)
     if abs(begin) > 2**48 or not counts.any():
         raise corrupt(blob.name, "its sound has no usable timestamps")
     starts += begin - priming
-    end = max(0, int((starts + counts)[counts > 0].max()) - scan.padding)
+    end = max(0, int((starts + counts).max(where=counts > 0, initial=0)) - scan.padding)
     return Audio(scan.track, scan.codec, rate, frame.layout.nb_channels, priming, starts, counts, begin, end)
 
 
@@ -67,14 +69,14 @@ def _first_frame(blob: Blob, scan: Scan) -> tuple[Any, int]:
 def _sample_counts(blob: Blob, scan: Scan, format_name: str, frame_samples: int, frame_bytes: int) -> np.ndarray:
     """Returns how many samples each packet decodes to. Stored durations are rounded, or stretched over gaps."""
     if scan.codec in _FIXED_FRAME_CODECS:
-        return np.full(len(scan.pts), frame_samples)
+        return np.full(len(scan.pts), frame_samples, np.int32)
     if scan.codec.startswith("pcm_") and scan.codec not in ("pcm_dvd", "pcm_bluray"):
         return scan.track.sizes // (frame_bytes // frame_samples)
     if scan.codec == "opus" and format_name != "mpegts":
         code = scan.heads >> 8 & 3
         return _OPUS_FRAME_SAMPLES[scan.heads >> 11] * np.where(code == 3, scan.heads & 0x3F, (code + 3) // 2)
     if format_name == "flac":
-        return scan.durations
+        return scan.durations.copy()
     decoder = new_decoder(blob, scan.track, flags2="+skip_manual")
     budget = Budget(blob.name)
     counts = np.zeros(len(scan.pts), np.int64)
@@ -94,19 +96,25 @@ def _place(stamps: np.ndarray, counts: np.ndarray, samples_per_tick: float, rate
 
     Only a lasting offset, larger than the timestamps' own noise, opens a gap or makes packets overlap.
     """
-    unbroken = np.cumsum(counts) - counts
-    timed = np.flatnonzero((stamps != NO_STAMP) & (counts[: len(stamps)] > 0))
-    drift = (stamps[timed].astype(np.float64) - stamps[0]) * samples_per_tick - unbroken[timed]
-    tolerance = max(_SMALLEST_GAP_SECONDS * rate, samples_per_tick)
-    if len(drift) < 2 or np.abs(drift).max() <= tolerance:
-        return unbroken
-    tolerance = max(tolerance, 4 * float(np.median(np.abs(np.diff(drift)))) if len(drift) > 8 else 0)
-    lasting = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(drift, 4, "edge"), 9), axis=1)
-    jumps = np.zeros_like(unbroken)
-    level = 0.0
-    for packet, offset in zip(timed.tolist(), np.clip(lasting, -(2**48), 2**48).tolist(), strict=True):
-        if abs(offset - level) > tolerance:
-            if offset - level > -_RESTART_SECONDS * rate:
-                jumps[packet] = round(offset - level)
-            level = offset
-    return unbroken + np.cumsum(jumps)
+    starts = np.cumsum(counts) - counts
+    if stamps[0] == NO_STAMP:
+        return starts
+    level, shift = 0.0, 0
+    for first in range(0, len(starts), _CHUNK_PACKETS):  # In chunks, so that hours of sound need little memory.
+        chunk = slice(first, first + _CHUNK_PACKETS)
+        timed = np.flatnonzero((stamps[chunk] != NO_STAMP) & (counts[chunk] > 0))
+        drift = (stamps[chunk][timed].astype(np.float64) - stamps[0]) * samples_per_tick - starts[chunk][timed]
+        starts[chunk] += shift
+        tolerance = max(_SMALLEST_GAP_SECONDS * rate, samples_per_tick)
+        if np.abs(drift - level).max(initial=0) <= tolerance:
+            continue
+        if len(drift) > _LASTING_PACKETS:
+            tolerance = max(tolerance, 4 * float(np.median(np.abs(np.diff(drift)))))
+        padded = np.pad(drift.clip(-(2**40), 2**40), _LASTING_PACKETS // 2, "edge")
+        lasting = np.median(np.lib.stride_tricks.sliding_window_view(padded, _LASTING_PACKETS), axis=1)
+        for packet, offset in zip(timed.tolist(), lasting.tolist(), strict=True):
+            if abs(offset - level) > tolerance:
+                jump = round(offset - level) if offset - level > -_RESTART_SECONDS * rate else 0
+                starts[chunk][packet:] += jump
+                level, shift = offset, shift + jump
+    return starts

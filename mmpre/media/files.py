@@ -48,7 +48,7 @@ class FileClip:
         return audio_decoding.read_window(self.blob, self.index.audio, int(rate), int(start), int(count))
 
     def cut(self, start_seconds: float = 0.0, end_seconds: float = math.inf) -> tuple[bytes, Index]:
-        """Returns the packets that cover a time range, and their index.
+        """Returns the packets that cover a time range, and their index. NaN leaves that end open.
 
         `FileClip(Blob.from_bytes(data), index)` has the same `info` as this clip. Inside the range, it gives the same
         frames under the same numbers, and the same samples at the same positions. For the few codecs that cannot be
@@ -58,7 +58,8 @@ class FileClip:
         if any(part and not part.track.settings for part in (video, audio)):
             return self.blob.read(), self.index
         data = bytearray()
-        start_seconds, end_seconds = start_seconds - _MARGIN_SECONDS, end_seconds + _MARGIN_SECONDS
+        start_seconds = -math.inf if math.isnan(start_seconds) else start_seconds - _MARGIN_SECONDS
+        end_seconds = math.inf if math.isnan(end_seconds) else end_seconds + _MARGIN_SECONDS
         if video:
             video = self._cut_video(video, start_seconds, end_seconds, data)
         if audio:

@@ -29,7 +29,7 @@ class Track:
         decoder: The name of FFmpeg's decoder.
         settings: Attributes that set that decoder up. Empty if only the container can do so.
         offsets: int64 [P], each packet's position in the file, or -1.
-        sizes: int64 [P], in bytes.
+        sizes: [P] integers, in bytes.
         stamps: int64 [P], timestamps by which the demuxer is told to seek. Empty if `offsets` and `sizes` give the
             packets' very bytes, so that no demuxer is needed.
     """
@@ -76,7 +76,7 @@ class Audio:
 
     Attributes:
         starts: int64 [P], the position of each packet's first sample.
-        counts: int64 [P], its samples; 0 if they are not played.
+        counts: [P] integers, its samples; 0 if they are not played.
         begin: The first sample after the priming.
         end: The sample after the last.
         kept: The samples (from, to) that the packets cover, if they were cut from a longer track.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mmpre.media.blobs import BlobFile
+from mmpre.media.blobs import BlobFile, not_media
 from mmpre.media.clips import truncated
 
 _Span = tuple[int, int]
@@ -13,7 +13,7 @@ _Span = tuple[int, int]
 
 def matches(head: bytes) -> bool:
     """Says whether a file's first bytes are those of an MP4 or QuickTime file."""
-    return head[4:8] in (b"ftyp", b"moov", b"mdat", b"styp")
+    return head[4:8] in (b"ftyp", b"moov", b"mdat", b"styp") or (head[:1] == b"\0" and head[4:8] in (b"wide", b"free"))
 
 
 def check_whole(file: BlobFile) -> None:
@@ -24,6 +24,8 @@ def check_whole(file: BlobFile) -> None:
         if end > size and kind in (b"ftyp", b"moov", b"moof", b"mdat"):  # Phones append trailers that are no boxes.
             raise truncated(name, f"it has {size:,} of at least {end:,} bytes")
         kinds.append(kind)
+    if b"moov" not in kinds and b"meta" in kinds:
+        raise not_media(file, "a video or sound")  # A HEIF or AVIF picture.
     if b"moov" not in kinds:
         raise truncated(name, "its index (the moov box) is missing")
     if kinds[-1] == b"moof":
@@ -31,7 +33,7 @@ def check_whole(file: BlobFile) -> None:
 
 
 def composition_offsets(file: BlobFile, stream: int, count: int) -> np.ndarray | None:
-    """Returns int64 [count]: how long after it is decoded each of a stream's samples is shown.
+    """Returns [count] integers: how long after it is decoded each of a stream's samples is shown.
 
     Returns None if the tables alone do not describe those samples, as when the file is fragmented or encrypted.
     """
@@ -45,10 +47,10 @@ def composition_offsets(file: BlobFile, stream: int, count: int) -> np.ndarray |
     if b"stsd" not in boxes or file.at(boxes[b"stsd"][0] + 4, 4) != b"\0\0\0\1" or b"senc" in boxes:
         return None
     if b"ctts" not in boxes:
-        return np.zeros(count, np.int64)
+        return np.broadcast_to(0, count)
     start, end = boxes[b"ctts"]
     data = file.at(start + 8, max(0, min(end - start - 8, 8 * count)))
-    repeats, offsets = np.frombuffer(data, ">i4", len(data) // 8 * 2).astype(np.int64).reshape(-1, 2).T
+    repeats, offsets = np.frombuffer(data, ">i4", len(data) // 8 * 2).reshape(-1, 2).T
     # Where an edit list made FFmpeg drop samples, its entries no longer line up with this table.
     if repeats.sum() != count or (repeats < 0).any() or end - start - 8 > len(data):
         return None

@@ -2,6 +2,7 @@
 
 import array
 import dataclasses
+import operator
 import struct
 from typing import Any
 
@@ -94,9 +95,10 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
             return []
         if (delays := mp4.composition_offsets(file, stream.index, len(entries))) is None:
             return []
-        rows = ((entry.pos, entry.size, entry.timestamp, entry.flags) for entry in entries)
-        table = np.fromiter(rows, "i8,i8,i8,i8", len(entries))
-        offsets, sizes, dts, flags = (table[name].copy() for name in table.dtype.names or ())
+        offsets, sizes, dts, flags = (
+            np.fromiter(map(operator.attrgetter(name), entries), kind, len(entries))
+            for name, kind in (("pos", np.int64), ("size", np.int32), ("timestamp", np.int64), ("flags", np.int8))
+        )
         if (end := int((offsets + sizes).max())) > file.blob.size:
             raise truncated(file.blob.name, f"it has {file.blob.size:,} of {end:,} bytes")
         if offsets[0] < 0 or (np.diff(offsets) <= 0).any() or not sizes.all():  # An edit list repeats samples.
@@ -113,7 +115,8 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
         first = firsts.get(stream.index)
         if first is None or first.pos != offsets[0] or first.size != sizes[0] or first.pts is None:
             raise corrupt(file.blob.name, "its index does not match its data")
-        pts = dts + delays + (first.pts - dts[0] - delays[0])
+        pts = dts + delays if delays.any() else dts
+        pts += first.pts - pts[0]
         unknown = np.broadcast_to(0, len(dts))
         track = Track(stream.index, stream.codec_context.name, _settings(stream), offsets, sizes, np.zeros(0, np.int64))
         scans.append(Scan(stream, track, pts, dts, flags & 1 > 0, flags & 2 > 0, unknown, unknown, first))
@@ -182,7 +185,7 @@ class _Listing:
         else:
             stamps = dts if self._format_name == "avi" else np.where(pts == NO_STAMP, dts, pts)
             offsets, stamps = offsets.copy(), np.where(stamps == NO_STAMP, 0, stamps)
-        track = Track(stream.index, stream.codec_context.name, settings, offsets, sizes.copy(), stamps)
+        track = Track(stream.index, stream.codec_context.name, settings, offsets, sizes.astype(np.int32), stamps)
         padding = marked_samples(self._last)[1]
         return Scan(stream, track, pts, dts, keys > 0, hidden > 0, durations, heads, self._first, padding)
 

@@ -56,6 +56,12 @@ def test_a_range_of_a_larger_file_opens_by_its_stored_index(sample, tmp_path, ki
     assert_same_inside(clip, whole, 0, 3)
 
 
+def test_an_open_range_keeps_everything(sample):
+    whole = open_clip(sample("open.ts"))
+    data, index = whole.cut(np.nan, np.nan)
+    assert_same_inside(FileClip(Blob.from_bytes(data), index), whole, 0, 3)
+
+
 def test_version_1_of_the_index_stays_readable():
     folder = Path(__file__).parent / "index_v1"
     index = Index.from_bytes((folder / "index.bin").read_bytes())

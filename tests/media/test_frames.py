@@ -146,7 +146,8 @@ def test_colour_matrix_and_range(tmp_path, codec, suffix, color_range):
         frame = av.VideoFrame.from_ndarray(marked.picture(0), "rgb24")
         frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range=color_range)
         container.mux([*stream.encode(frame), *stream.encode(None)])
-    assert np.abs(marked.cells(media.read_frames(path, [0])[0], 3, 5) - marked.PATCHES).max() <= 6
+    for size in (None, (36, 60)):
+        assert np.abs(marked.cells(next(open_clip(path).frames([0], size=size)), 3, 5) - marked.PATCHES).max() <= 6
 
 
 def test_scaling_down_is_antialiased(tmp_path):
@@ -155,6 +156,13 @@ def test_scaling_down_is_antialiased(tmp_path):
     whole = Image.fromarray(media.read_frames(tmp_path / "a.mp4", [0])[0])
     scaled = next(open_clip(tmp_path / "a.mp4").frames([0], size=(32, 32)))
     assert np.abs(scaled - np.asarray(whole.resize((32, 32), Image.Resampling.BILINEAR), int)).mean() < 2
+
+
+@pytest.mark.parametrize("size", [(32, 54), (32, 53), (31, 47), (96, 161)])
+def test_scaling_fills_every_row_and_column(sample, size):
+    scaled = next(open_clip(sample("closed.mp4")).frames([3], size=size))
+    assert scaled.shape == (*size, 3) and marked.bar_code(scaled) == 3
+    assert np.abs(scaled[-1, [0, -1]] - marked.PATCHES[[0, -1]].astype(int)).max() <= 8
 
 
 def test_a_palette_is_not_lost_by_seeking(tmp_path):
