@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import gin
 import tensorflow as tf
 
 from mmpre.errors import ConfigError
@@ -12,7 +11,7 @@ from mmpre.preprocessors.steps import Example, reject, step
 
 
 @step("plan")
-def check_label(example: Example, *, training: bool, num_classes: int = gin.REQUIRED) -> Example:
+def check_label(example: Example, *, training: bool, num_classes: int) -> Example:
     """Makes the row bad if its `label` is not below `num_classes`, or in training if it has none (-1)."""
     check_counts(num_classes=num_classes)
     label = example["label"]
@@ -27,7 +26,7 @@ def mix_clips(
     batch: Example,
     *,
     seed: tf.Tensor,
-    num_classes: int = gin.REQUIRED,
+    num_classes: int,
     mixup_alpha: float = 0.8,
     cutmix_alpha: float = 1.0,
     cutmix_sides: Sequence[float] | None = None,

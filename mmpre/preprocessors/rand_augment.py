@@ -34,7 +34,7 @@ def rand_augment_frames(
         return example
     policy = rand_augment.Policy.parse(config, operations)
     planned = "crop_boxes" in example
-    crop_size = min(side or 0 for side in example.get("crop_picture", example["video"]).shape[-3:-1])
+    crop_size = min(side or 0 for side in example["crop_picture" if planned else "video"].shape[-3:-1])
     if not crop_size and {"TranslateX", "TranslateY"} & set(policy.names):
         raise ConfigError("TranslateX and TranslateY scale with the crop, so the recipe must plan one.")
     draws = rand_augment.draw(seed, policy, repeat_count(example), interpolation=interpolation, crop_size=crop_size)

@@ -111,7 +111,7 @@ def _render(
     """Renders [1, T, H, W, 3] as [1, 3, T, h, w]. By default the box is the frame, and levels become 0..1."""
     boxes = np.broadcast_to((0, 0, *clips.shape[2:4]) if boxes is None else boxes, (1, clips.shape[1], 4))
     crops = resized_crop.Crops(boxes, np.array([size if scaled is None else scaled]), np.array([corner]), [flip])
-    return resized_crop.render(clips, crops, tuple(int(side) for side in size), mean=mean, std=std)
+    return resized_crop.render(clips, crops, (int(size[0]), int(size[1])), mean=mean, std=std)
 
 
 def _channels_last(clips: Any) -> np.ndarray:
