@@ -20,6 +20,7 @@ class Limits:
         decode_seconds: CPU time for one probe or one read of a file.
         manifest_line_bytes: Length of one line of a manifest.
         json_depth: Nesting of arrays and objects in JSON.
+        service_wait_seconds: How long a stream waits while no worker of its service delivers anything.
     """
 
     frame_pixels: int = 1 << 27
@@ -29,6 +30,7 @@ class Limits:
     decode_seconds: float = 600.0
     manifest_line_bytes: int = 1 << 24
     json_depth: int = 100
+    service_wait_seconds: float = 60.0
 
     def excess(self, name: str, amount: float, what: str) -> str:
         """Returns "" if `amount` is within the limit `name`; else a sentence about `what`, with the remedy."""

@@ -54,6 +54,11 @@ def join(folder: Path, name: Path) -> str:
     return os.fspath(name) if is_remote(name) else os.path.join(folder, name)
 
 
+def absolute(path: Path) -> str:
+    """Returns a path that means the same in any working folder."""
+    return os.fspath(path) if is_remote(path) else os.path.abspath(path)
+
+
 def parent(path: Path) -> str:
     """Returns the folder that holds `path`; "." for a bare name."""
     return os.path.dirname(os.fspath(path).rstrip("/") or "/") or "."
