@@ -16,6 +16,7 @@ from av.video.reformatter import VideoReformatter
 
 from mmpre import limits
 from mmpre.errors import MediaError
+from mmpre.media.bitstreams import has_hole
 from mmpre.media.blobs import Blob
 from mmpre.media.clips import Box, Size, corrupt, crop
 from mmpre.media.containers import Budget
@@ -181,9 +182,11 @@ class _Decoding:
             decoder = self._new_decoder(careful)
         skips = video.skippable and video.codec in _SKIPPING_CODECS and not careful
         skipping = False
-        decode, check_budget = decoder.decode, self._budget.check
+        decode, check_budget, extradata = decoder.decode, self._budget.check, decoder.extradata
         for place, packet in enumerate(self._reader.read(start, start + len(numbers))):
             check_budget()
+            if has_hole(video.codec, extradata, bytes(packet)):
+                raise _Undecodable
             if skips and skipping == (numbers[place] in wanted):
                 skipping = not skipping
                 decoder.skip_frame = "NONREF" if skipping else "DEFAULT"

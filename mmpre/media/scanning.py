@@ -95,10 +95,8 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
             return []
         if (delays := mp4.composition_offsets(file, stream.index, len(entries))) is None:
             return []
-        offsets, sizes, dts, flags = (
-            np.fromiter(map(operator.attrgetter(name), entries), kind, len(entries))
-            for name, kind in (("pos", np.int64), ("size", np.int32), ("timestamp", np.int64), ("flags", np.int8))
-        )
+        offsets, sizes = _column(entries, "pos", np.int64), _column(entries, "size", np.int32)
+        dts, flags = _column(entries, "timestamp", np.int64), _column(entries, "flags", np.int8)
         if (end := int((offsets + sizes).max())) > file.blob.size:
             raise truncated(file.blob.name, f"it has {file.blob.size:,} of {end:,} bytes")
         if offsets[0] < 0 or (np.diff(offsets) <= 0).any() or not sizes.all():  # An edit list repeats samples.
@@ -121,6 +119,10 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
         track = Track(stream.index, stream.codec_context.name, _settings(stream), offsets, sizes, np.zeros(0, np.int64))
         scans.append(Scan(stream, track, pts, dts, flags & 1 > 0, flags & 2 > 0, unknown, unknown, first))
     return scans
+
+
+def _column(entries: Any, name: str, kind: type) -> np.ndarray:
+    return np.fromiter(map(operator.attrgetter(name), entries), kind, len(entries))
 
 
 def _from_packets(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[Scan]:

@@ -1,10 +1,11 @@
-"""Finds files that end early, which FFmpeg reads as shorter ones."""
+"""Finds files that end early or have holes, which FFmpeg reads as shorter ones."""
 
 from mmpre.media import matroska, mp4
 from mmpre.media.blobs import BlobFile
-from mmpre.media.clips import truncated
+from mmpre.media.clips import corrupt, truncated
 
 _LONGEST_OGG_PAGE = 65307
+_FLV_TAGS = (8, 9, 15, 18)  # Sound, video, and two kinds of metadata.
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
@@ -17,6 +18,10 @@ def check_structure(file: BlobFile) -> None:
         mp4.check_whole(file)
     elif matroska.matches(head):
         matroska.check_whole(file)
+    elif head.startswith(b"FLV\1"):
+        _check_flv(file)
+    elif packet_bytes := next((step for step in (188, 192) if head[step - 188 :: step].startswith(b"GGGG")), 0):
+        _check_transport_stream(file, packet_bytes)
     elif (declared := _declared_size(file, head)) > size:
         raise truncated(name, f"it has {size:,} of {declared:,} bytes")
     elif not _ends_properly(file, head):
@@ -30,6 +35,28 @@ def check_duration(file: BlobFile, format_name: str, declared_seconds: float, fo
         slack_seconds = 0.08
     if slack_seconds is not None and found_seconds < declared_seconds - slack_seconds:
         raise truncated(file.blob.name, f"it holds {found_seconds:.2f} of {declared_seconds:.2f} seconds")
+
+
+def _check_flv(file: BlobFile) -> None:
+    position = int.from_bytes(file.at(5, 4)) + 4
+    while position < file.blob.size:
+        header = file.at(position, 4)
+        end = position + 11 + int.from_bytes(header[1:]) + 4
+        if header[0] & 0x1F not in _FLV_TAGS:
+            raise corrupt(file.blob.name, f"its structure breaks at byte {position:,}")
+        if end > file.blob.size:
+            raise truncated(file.blob.name, "it ends in the middle of its data")
+        position = end
+
+
+def _check_transport_stream(file: BlobFile, packet_bytes: int) -> None:
+    """Each 188-byte packet starts with "G". In one variant, a time code precedes it."""
+    if file.blob.size % packet_bytes:
+        raise truncated(file.blob.name, "it ends in the middle of its data")
+    step = file.blob.block_bytes // packet_bytes * packet_bytes
+    for start in range(0, file.blob.size, step):
+        if file.at(start, step)[packet_bytes - 188 :: packet_bytes].strip(b"G"):
+            raise corrupt(file.blob.name, f"its structure breaks after byte {start:,}")
 
 
 def _declared_size(file: BlobFile, head: bytes) -> int:
@@ -66,14 +93,8 @@ def _ends_properly(file: BlobFile, head: bytes) -> bool:
         page = tail[tail.rfind(b"OggS\0") :].ljust(27, b"\0")
         is_last_page = page[5] & 4
         return bool(is_last_page) and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
-    if head.startswith(b"FLV\1"):  # Each tag is followed by its length.
-        length = int.from_bytes(file.at(size - 4, 4))
-        return int.from_bytes(file.at(size - 3 - length, 3)) + 11 == length
     if head.startswith(b"GIF8"):
         return b"\0;" in file.at(max(0, size - 64), 64)
-    for first, packet_bytes in ((0, 188), (4, 192)):  # MPEG-TS, and its variant with time codes.
-        if head[first::packet_bytes].startswith(b"GGGG"):
-            return size % packet_bytes == 0
     if head.startswith(b"\0\0\1\xba"):  # MPEG-PS: the last packet's length must fit.
         tail = file.at(max(0, size - (1 << 16)), 1 << 16)
         start = max(tail.rfind(b"\0\0\1" + kind) for kind in (b"\xe0", b"\xc0", b"\xbd", b"\xbe"))

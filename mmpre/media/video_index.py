@@ -10,6 +10,7 @@ import numpy as np
 
 from mmpre import limits
 from mmpre.media import matroska
+from mmpre.media.bitstreams import stub
 from mmpre.media.blobs import Blob, BlobFile
 from mmpre.media.clips import corrupt
 from mmpre.media.containers import Budget
@@ -17,11 +18,11 @@ from mmpre.media.frames import GUESSING_CODECS, is_intra
 from mmpre.media.index import PLACEHOLDER_BYTES, Video
 from mmpre.media.packets import PacketReader, configure, new_decoder, packet_of
 from mmpre.media.scanning import NO_STAMP, Scan
-from mmpre.media.stubs import stub
 
 # These store no times of showing, or only some; FFmpeg guesses the rest.
 _UNTIMED_FORMATS = frozenset({"avi", "asf", "h264", "hevc", "m4v", "mpegvideo"})
 _HEAD_PACKETS = 48
+_LONGEST_BARE_HEADER = 64
 _VP9_HEADER_BYTES = 48
 _UPRIGHT = (False, False, False)
 
@@ -151,6 +152,11 @@ def _showing_order(
             keep = (stamps >= pts[head[0]]) & (order >= head.min())
             return order[keep], stamps[keep], True
     order, emitters = _decoded_order(blob, scan, len(pts), shown)
+    if format_name == "avi" and len(order) > 1 and not interlaced:
+        # Each chunk is a frame, so one that gave none is damaged; unless it leads the first group, or is a placeholder.
+        silent = np.setdiff1d(np.arange(np.sort(order)[1], len(pts)), order)
+        if len(lost := silent[scan.track.sizes[silent] > _LONGEST_BARE_HEADER]):
+            raise corrupt(blob.name, f"video packet {lost[0]} cannot be decoded")
     return order, _repaired_stamps(scan, order, emitters, untimed), False
 
 

@@ -106,6 +106,15 @@ def test_frames_predicted_from_a_concealed_one_are_withheld(tmp_path):
     np.testing.assert_array_equal(media.read_frames(data, [0, 12, 23]), plain[[0, 12, 23]])
 
 
+@pytest.mark.parametrize("kind", ["closed.mp4", "hevc.mp4", "h264.avi"])
+def test_zeros_inside_a_slice_are_found(sample, kind):
+    original, packets = sample(kind).read_bytes(), video_packets(sample(kind))
+    for packet in [packet for packet in packets[1:] if len(packet) > 80][:10]:
+        start = original.index(packet) + len(packet) - 24
+        with pytest.raises(MediaError, match="corrupt"):
+            media.read_frames(original[:start] + bytes(16) + original[start + 16 :], range(60))
+
+
 @pytest.mark.parametrize("kind", ["open.mkv", "vp9.webm", "simple.avi", "open.ts", "h264.flv"])
 def test_a_hole_is_not_passed_off_as_fewer_frames(sample, kind):
     data = bytearray(sample(kind).read_bytes())
