@@ -36,6 +36,8 @@ def index_video(file: BlobFile, scan: Scan, format_name: str) -> tuple[Video, Fr
     order, stamps, skippable = _showing_order(blob, scan, format_name, interlaced)
     if not len(order):
         raise corrupt(blob.name, "none of its frames can be decoded")
+    if order.min() > 0 and _claims_to_start_whole(scan, format_name):
+        raise corrupt(blob.name, "its first frame cannot be decoded")
     numbers = np.full(len(scan.pts), -1)
     numbers[order] = np.arange(len(order))
     time_base = stream.time_base
@@ -68,6 +70,17 @@ def index_video(file: BlobFile, scan: Scan, format_name: str) -> tuple[Video, Fr
         skippable=skippable,
     )
     return video, int(stamps[0]) * time_base
+
+
+def _claims_to_start_whole(scan: Scan, format_name: str) -> bool:
+    """Tells a damaged first frame from a stream that was cut inside a group of pictures, as broadcasts are."""
+    if format_name == "mpegts" or scan.hidden[0] or scan.track.sizes[0] <= _LONGEST_BARE_HEADER:
+        return False
+    if scan.keys[0] or (format_name == "avi" and scan.stream.frames > len(scan.keys)):
+        return True
+    # A parser clears the flag of a packet that it cannot read, but the container's index keeps it.
+    entries = scan.stream.index_entries
+    return len(entries) > 0 and entries[0].is_keyframe and entries[0].pos <= scan.track.offsets[0]
 
 
 def _check_pixels(name: str, height: int, width: int) -> None:

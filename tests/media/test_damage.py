@@ -106,6 +106,16 @@ def test_frames_predicted_from_a_concealed_one_are_withheld(tmp_path):
     np.testing.assert_array_equal(media.read_frames(data, [0, 12, 23]), plain[[0, 12, 23]])
 
 
+@pytest.mark.parametrize("kind", ["closed.mp4", "open.mkv", "vp9.webm", "simple.avi", "reordered.avi", "h264.avi"])
+def test_a_lost_first_frame_does_not_renumber_the_rest(sample, kind):
+    original, packet = sample(kind).read_bytes(), video_packets(sample(kind))[0]
+    data = original.replace(packet, b"\x55" * len(packet), 1)
+    with contextlib.suppress(MediaError):
+        assert media.probe(data).num_frames == 60
+    with pytest.raises(MediaError):
+        media.read_frames(data, [0])
+
+
 @pytest.mark.parametrize("kind", ["closed.mp4", "hevc.mp4", "h264.avi"])
 def test_zeros_inside_a_slice_are_found(sample, kind):
     original, packets = sample(kind).read_bytes(), video_packets(sample(kind))
