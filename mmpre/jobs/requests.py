@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import importlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,7 +54,8 @@ class Request:
             members = ", ".join(selection.recipes)
             raise ConfigError(f"{recipe} is a mixture. Run this for each member ({members}), with its own manifest.")
         own = selection.recipes[""]
-        manifest, root, labels = map(_absolute, selection.data("", manifest, root, labels))
+        data = selection.data("", manifest, root, labels)
+        manifest, root, labels = (storage.absolute(value) if isinstance(value, str) else value for value in data)
         if manifest is None:
             raise ConfigError("There is no manifest. Pass --manifest, or set the gin macro MANIFEST.")
         return cls(
@@ -73,7 +73,3 @@ class Request:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-
-def _absolute(path: Any) -> Any:
-    return os.path.abspath(path) if isinstance(path, str) and not storage.is_remote(path) else path

@@ -80,7 +80,7 @@ def run(
     """
     if shard_records is not None and shard_records < 1:
         raise ConfigError(f"A shard needs at least one record, not {shard_records}.")
-    shards = _claim(job, out if storage.is_remote(out) else os.path.abspath(out), shard_records, overwrite)
+    shards = _claim(job, storage.absolute(out), shard_records, overwrite)
     own = range(part[0], len(shards), part[1])
     if pipeline_options is not None:
         from mmpre.jobs import beam

@@ -78,6 +78,7 @@ def row_facts(rows: Rows) -> dict[str, str]:
 
 def find(cache_dir: str, task: str, split: str) -> ShardSet:
     """Returns a split's cache, from the folder that `mmpre cache` was given or from the Task's own folder in it."""
+    cache_dir = storage.absolute(cache_dir)
     for folder in (storage.join(cache_dir, task), cache_dir):
         if shards := ShardSet.open(folder, "cache", split):
             return shards
@@ -90,7 +91,7 @@ def find(cache_dir: str, task: str, split: str) -> ShardSet:
 
 
 def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels: Any) -> Rows:
-    """Returns a cache's rows. It is refused as stale if it differs from the recipe, or from a manifest that is given."""
+    """Returns a cache's rows. It is refused as stale if it differs from the recipe, or from a given manifest."""
     details: Mapping[str, Any] = shards.details
     facts = {name: value for name, value in shards.facts.items() if name not in details["recipe_facts"]}
     facts |= recipe_facts(recipe, details["media"])

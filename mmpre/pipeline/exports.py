@@ -115,7 +115,7 @@ def read(
 ) -> Stream:
     """Returns the stream of batches of a folder that `mmpre export` wrote. The arguments are those of `mmpre.load`.
 
-    By default `seed` and `epochs` are the export's, which gives the batches that `load` would. Further epochs go through
+    By default `seed` and `epochs` are the export's, which gives the batches of `load`. Further epochs go through
     the stored ones again, in new orders. A row that the export skipped is a slot that is not `valid`. A compact export
     is finished on the host, unless `compact` is true.
 

@@ -78,12 +78,16 @@ class Stream:
         options: Options,
         *,
         rates: Sequence[float] | None = None,
-        make_examples: ExampleMaker | None = None,
+        service: ExampleMaker | None = None,
     ) -> None:
         self._members, self._options = members, options
         self._recipe = recipe = members[0].recipe
         self._threads = options.threads or startup.default_threads()
-        self._make_examples = make_examples or functools.partial(feed.member_examples, threads=self._threads)
+        self._make_examples = service or functools.partial(feed.member_examples, threads=self._threads)
+        if service:
+            if self._packed:
+                raise ConfigError("A packed stream cannot be served. Leave out `service`, or recipe.pack.")
+            self._threads += len(members)  # Each member has a thread that only waits for the workers.
         self._monitor = Monitor(options.on_error, recipe.split, recipe.tolerance)
         self._order = self._make_order(rates)
         self._position = 0

@@ -48,7 +48,7 @@ class Encoding(Protocol):
 
 
 class TFRecord:
-    """`tf.train.Example`s whose features are all byte lists: text as it is, and numbers as one raw little-endian value."""
+    """`tf.train.Example`s of byte lists: text as it is, and numbers as one raw little-endian value."""
 
     trailer = b""
 
