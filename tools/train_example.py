@@ -136,7 +136,7 @@ def train(options: argparse.Namespace, manifest: Path, device: torch.device) -> 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path("runs/sync"), help="the folder for checkpoints and the log")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for checkpoints and the log")
     parser.add_argument("--clips", type=Path, help="the folder for the generated clips; by default OUT/clips")
     parser.add_argument("--train_clips", type=int, default=160)
     parser.add_argument("--validation_clips", type=int, default=100)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import inspect
 import itertools
 import runpy
 import sys
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mmpre
-from mmpre.errors import ConfigError
+from mmpre.errors import ConfigError, check_choice
 from mmpre.finishing import Finish
 
 State = dict[str, Any]
@@ -111,6 +112,8 @@ class Request:
     def open(self) -> Any:
         """Returns the stream, without an end."""
         call = getattr(mmpre, self.function)
+        for name in self.options:
+            check_choice(f"argument for mmpre.{self.function}", name, inspect.signature(call).parameters)
         for name in self.module_import:
             try:
                 importlib.import_module(name)

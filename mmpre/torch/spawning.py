@@ -73,7 +73,7 @@ class WorkerContext(multiprocessing.context.SpawnContext):
         return lock
 
     def unlink_locks(self) -> None:
-        """Removes the files in /dev/shm that name the queues' locks. Call it once every worker has opened them.
+        """Removes the files in /dev/shm that name the queues' locks. Call it once no worker has yet to open them.
 
         Python does this only on an orderly exit, so a scheduler that kills a whole job would leave them there.
         """

@@ -25,7 +25,8 @@ def unpatchify(
         grid: Tokens along (height, width) for an image, or along (time, height, width) for a video.
         patch: p, or (p, q).
         tubelet: Frames in a token.
-        mask: [B, all tokens] bool. If given, `tokens` holds only the true ones, in order; the others become 0.
+        mask: [B, all tokens] bool. If given, `tokens` holds only the true ones, in order and perhaps followed by
+            padding; the others become 0.
 
     Returns:
         [B, C, H, W] for an image, [B, C, T, H, W] for a video.
@@ -36,9 +37,10 @@ def unpatchify(
     t, h, w = (1, *grid)[-3:]
     if mask is not None:
         mask = mask.to(tokens.device, torch.bool)
-        if len(mask) != len(tokens) or (mask.sum(1) != tokens.shape[1]).any():
-            raise ConfigError(f"The mask must hide {tokens.shape[1]} tokens in each of {len(tokens)} examples.")
-        tokens = tokens.new_zeros(*mask.shape, tokens.shape[-1]).masked_scatter(mask[..., None], tokens)
+        if len(mask) != len(tokens) or (mask.sum(1) > tokens.shape[1]).any():
+            raise ConfigError(f"The mask must hide at most {tokens.shape[1]} tokens in each of {len(tokens)} examples.")
+        # Place 0 is a blank token, for the visible patches.
+        tokens = functional.pad(tokens, (0, 0, 1, 0)).take_along_dim((mask.cumsum(1) * mask)[..., None], dim=1)
     if tokens.ndim != 3 or tokens.shape[1] != t * h * w or tokens.shape[2] % (tubelet * p * q):
         raise ConfigError(
             f"Tokens of shape {list(tokens.shape)} do not fill a grid {grid} of {tubelet}x{p}x{q} patches."

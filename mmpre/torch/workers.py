@@ -5,6 +5,7 @@ tickets for shared memory: the trainer would wait for ever for the rest of a lon
 """
 
 import contextlib
+import itertools
 import logging
 import logging.handlers
 import multiprocessing
@@ -134,11 +135,11 @@ class _Session:
         self._context = WorkerContext()
         self._resources = contextlib.ExitStack()
         weakref.finalize(self, self._resources.close).atexit = False  # At exit, multiprocessing ends them.
+        self._resources.callback(self._context.unlink_locks)
         pipes = [multiprocessing.Pipe(duplex=False) for _ in range(count)]
         channels = [socket.socketpair() for _ in range(count)]
-        for near, far in [*pipes, *channels]:
-            self._resources.callback(near.close)
-            self._resources.callback(far.close)
+        for end in itertools.chain[Any](*pipes, *channels):
+            self._resources.enter_context(end)
         self._commands = [writer for _, writer in pipes]
         self._receivers = [shared_memory.Receiver(near) for near, _ in channels]
         self._loader = DataLoader(

@@ -17,7 +17,9 @@ import pytest
 import torch
 
 import mmpre
+from mmpre.cli import main as cli
 from mmpre.torch import WorkerError, loader, reading
+from tests import toy
 from tools.train_example import BINDINGS
 
 BATCHES = 4  # In an epoch.
@@ -129,6 +131,7 @@ def test_two_workers_with_the_users_own_task_keep_the_order_and_raise_a_bad_row(
     )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    importlib.import_module("mmpre.tasks")
     importlib.import_module("own_steps")
     mmpre.register_task("own_bridge_task", tmp_path / "own.gin")
     found = reading.Registrations.find()
@@ -206,10 +209,38 @@ def test_an_endless_loader_takes_its_rank_from_torchrun_and_goes_on_after_a_brea
         len(batches)
 
 
+def test_a_folder_is_read_as_an_export(settings, expected, tmp_path):
+    flags = ["--manifest", str(settings["manifest"]), "--split", "train", "--seed", "3", "--compact"]
+    flags += [f"--gin={binding}" for binding in BINDINGS]
+    assert cli.main(["export", "av_sync", "--out", str(tmp_path), *flags]) == 0
+    assert_same(loader(tmp_path, workers=0, batch_size=2, compact=True), expected[:BATCHES])
+    with pytest.raises(mmpre.DataError, match="no export here"):
+        loader(tmp_path / "absent", workers=0)
+
+
+def test_a_packed_stream_has_no_end_and_resumes(tmp_path):
+    @mmpre.step("pack")
+    def keep_every_other_plan(window):
+        return window.shard(2, 0)
+
+    options = {"manifest": toy.write_manifest(tmp_path, 5), "batch_size": 2, "workers": 0}
+    options["bindings"] = [
+        "recipe.pack = @keep_every_other_plan",
+        "recipe.pack_window = 4",
+        "recipe.outputs = ['draw']",
+    ]
+    batches = loader(toy.write_recipe(tmp_path), **options)
+    take(batches, 3)
+    resumed = loader(toy.write_recipe(tmp_path), state=batches.state_dict(), **options)
+    draws = [[batch["draw"].tolist() for batch in take(each, 6)] for each in (batches, resumed)]
+    assert (batches.batches_per_epoch, len(draws[0]), draws[0]) == (None, 6, draws[1])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"workers": -1}, "workers must be"),
+        ({"workers": 0, "thread": 2}, "'thread'. Did you mean 'threads'"),
         ({"epochs": 0}, "epochs must be"),
         ({"device": "cuda:99"}, "cannot use the device 'cuda:99'"),
         ({"workers": 0, "module_import": "no_such_tasks"}, "'no_such_tasks', which cannot be imported"),

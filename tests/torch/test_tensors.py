@@ -12,13 +12,13 @@ def test_unpatchify_restores_a_video_with_tubelets_and_oblong_patches():
     assert torch.equal(unpatchify(tokens, grid=(2, 2, 3), patch=(3, 2), tubelet=2), video)
 
 
-def test_unpatchify_places_hidden_tokens_and_passes_gradients():
+def test_unpatchify_places_hidden_tokens_drops_padding_and_passes_gradients():
     tokens = torch.tensor([[[1.0], [2.0]], [[3.0], [4.0]]], requires_grad=True)
-    mask = torch.tensor([[False, True, True], [True, False, True]])
+    mask = torch.tensor([[False, True, True], [False, False, True]])
     images = unpatchify(tokens, grid=(1, 3), patch=1, mask=mask)
-    assert images.tolist() == [[[[0, 1, 2]]], [[[3, 0, 4]]]]
+    assert images.tolist() == [[[[0, 1, 2]]], [[[0, 0, 3]]]]
     (images * torch.tensor([1, 10, 100])).sum().backward()
-    assert tokens.grad.flatten().tolist() == [10, 100, 1, 100]
+    assert tokens.grad.flatten().tolist() == [10, 100, 100, 0]
 
 
 def test_unnormalize_follows_the_layout_when_several_axes_have_three_entries():
@@ -44,7 +44,7 @@ def test_interpolation_keeps_frames_apart_and_sees_a_new_shape_of_the_same_area(
     [
         (lambda: unpatchify(torch.zeros(1, 5, 12), grid=(2, 3), patch=2), "do not fill a grid"),
         (lambda: unpatchify(torch.zeros(1, 6, 24), grid=(2, 3), patch=2, tubelet=2), "grid must be"),
-        (lambda: unpatchify(torch.zeros(1, 2, 3), grid=(1, 3), patch=1, mask=torch.ones(1, 3)), "must hide 2"),
+        (lambda: unpatchify(torch.zeros(1, 2, 3), grid=(1, 3), patch=1, mask=torch.ones(1, 3)), "at most 2"),
         (lambda: unnormalize(torch.zeros(3, 2, 2, dtype=torch.uint8), layout="CHW"), "not torch.uint8"),
         (lambda: unnormalize(torch.zeros(3, 2, 2), layout="BCHW"), "a letter for each axis"),
         (lambda: sample_embedding(torch.zeros(1, 2, 2, 1), torch.full((1, 1, 2), 1.1)), "must lie in"),
