@@ -1,0 +1,103 @@
+"""Runs the code of docs/extending.md, from outside the package, in processes of its own."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mmpre.media.synthetic import write_video
+from mmpre.ops.vocabularies import write_byte_tokenizer
+
+PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
+FILES = {name: text for text, name in re.findall(r"```\w+\n(# (\w+\.\w+).*?)```", PAGE, re.DOTALL)}
+
+SESSION = """
+import contextlib, io, json, runpy
+from mmpre.cli.main import main
+
+# Nothing has imported my_task yet, so only its entry point can make it known.
+data = ["--manifest", "good.csv"]
+with contextlib.redirect_stdout(io.StringIO()):
+    statuses = [
+        main(["profile", "my_task", *data, "--seconds", "0", "--batch_size", "2"]),
+        main(["export", "my_task", *data, "--out", "export"]),
+        main(["cache", "my_task", *data, "--out", "cache", "--media", "frames"]),
+        main(["preview", "my_task", *data, "--out", "page.html"]),
+        main(["check", "molmo", "--manifest", "talk.jsonl", "--gin", "TOKENIZER='bytes.json'"]),
+    ]
+import mmpre, my_noise
+
+def read(recipe, key, split="train", **options):
+    batches = mmpre.load(recipe, split, manifest="good.csv", batch_size=1, **options)
+    return {str(batch["row"][0]): batch[key] for batch in batches}
+
+runpy.run_path("train.py")
+means = [read("my_task", "video", bindings=f"invert_video.probability={p}")["0"].mean().item() for p in (0, 1)]
+whole, part = ({row: x.item() for row, x in read("my_noise.gin", "label", shard=s).items()} for s in [(0, 1), (1, 2)])
+shape = read("my_kinetics.gin", "video")["0"].shape
+print(json.dumps({"statuses": statuses, "means": means, "whole": whole, "part": part, "shape": shape}))
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    for name, level in {"bright": 220, "grey": 128, "dark": 0}.items():
+        write_video(tmp_path / f"{name}.mp4", np.full((40, 32, 48, 3), level, np.uint8))
+    (tmp_path / "good.csv").write_text("path,label\nbright.mp4,0\ngrey.mp4,1\n")
+    (tmp_path / "clips.csv").write_text("path,label\nbright.mp4,0\ndark.mp4,1\n")
+    return tmp_path
+
+
+def python(folder, *words):
+    """Returns the finished process, and the lines on its standard error that are no progress bar."""
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    done = subprocess.run([sys.executable, *words], cwd=folder, env=environment, capture_output=True, text=True)
+    return done, [line for line in done.stderr.splitlines() if line.strip() and not re.match(r"\w+: +\d+%\|", line)]
+
+
+def test_the_tutorial_takes_under_40_lines():
+    assert sum(len(FILES[name].splitlines()) for name in ("my_task.py", "my_task.gin", "train.py")) < 40
+
+
+def test_the_command_imports_the_module_and_prints_no_noise(folder):
+    whole = (folder / "grey.mp4").read_bytes()
+    (folder / "damaged.mp4").write_bytes(whole[:48] + b"\xff" * 800 + whole[848:])  # FFmpeg would log about it.
+    with open(folder / "clips.csv", "a") as file:
+        file.write("damaged.mp4,0\n")
+    # As the installed script does, -P keeps the working folder off the path.
+    done, noise = python(folder, "-P", "-m", *shlex.split(re.search(r"```sh\n(.*)", PAGE)[1]))
+    assert (done.returncode, noise) == (1, [])
+    assert "clips.csv:3: error [rejected] dark.mp4\n    its mean level is only 0.00. Remove the row." in done.stdout
+    assert "clips.csv:4: error [corrupt] damaged.mp4" in done.stdout
+
+
+def test_an_installed_task_works_everywhere_and_quietly(folder):
+    (group,) = tomllib.loads(FILES["pyproject.toml"])["project"]["entry-points"].items()
+    (folder / "mine-1.dist-info").mkdir()
+    (folder / "mine-1.dist-info" / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
+    entries = "".join(f"{name} = {module}\n" for name, module in group[1].items())
+    (folder / "mine-1.dist-info" / "entry_points.txt").write_text(f"[{group[0]}]\n{entries}")
+    (folder / "talk.jsonl").write_text('{"messages": ["Two and two?", "Four."]}\n')
+    write_byte_tokenizer(folder / "bytes.json")
+
+    done, messages = python(folder, "-c", SESSION)
+    assert done.returncode == 0, done.stderr
+    assert [line for line in messages if not re.search(r"^Skipped .*dark\.mp4|^The (export|cache) ", line)] == []
+    printed, last = done.stdout.splitlines()
+    assert printed == "(2, 3, 8, 64, 64) 1"
+    result = json.loads(last)
+    assert result["statuses"] == [0] * 5
+    assert result["means"][0] > 1 > -1 > result["means"][1]
+    assert len(set(result["whole"].values())) == 2
+    assert len(result["part"]) == 1
+    assert result["part"].items() < result["whole"].items()
+    assert result["shape"] == [2, 3, 8, 224, 224]
