@@ -14,6 +14,8 @@ def import_tensorflow() -> None:
     """Imports TensorFlow quietly, unless it is imported already or `TF_CPP_MIN_LOG_LEVEL` asks for its logs."""
     if "tensorflow" in sys.modules:
         return
+    if "jax" in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # JAX's default, not the user's wish.
+        del os.environ["TF_CPP_MIN_LOG_LEVEL"]
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         importlib.import_module("tensorflow")
         return

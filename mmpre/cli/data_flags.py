@@ -33,6 +33,8 @@ def define(values: flags.FlagValues) -> None:
 
 def import_modules(values: flags.FlagValues) -> list[str]:
     """Imports TensorFlow and the user's modules, which may lie in the working folder. Returns their names."""
+    if "tensorflow" not in sys.modules:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # No command needs a GPU, and a trainer beside it does.
     startup.import_tensorflow()
     names = [name.strip() for listed in values.module_import for name in listed.split(",") if name.strip()]
     if names and os.getcwd() not in sys.path:

@@ -28,8 +28,8 @@ def run(arguments: list[str], values: flags.FlagValues) -> None:
     check_choice("role", arguments[0], ("dispatcher", "worker"))
     if not values.trusted_network:
         raise ConfigError(
-            "The service listens on every interface and runs whatever graph it is sent, with no password, so anyone who "
-            "reaches it can read and write files as you. Pass --trusted_network if a firewall rules that out."
+            "The service listens on every interface and runs whatever graph it is sent, with no password, so anyone "
+            "who reaches it can read and write files as you. Pass --trusted_network if a firewall rules that out."
         )
     if arguments[0] == "worker" and not values.dispatcher:
         raise ConfigError("A worker needs --dispatcher grpc://HOST:PORT.")

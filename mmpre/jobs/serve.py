@@ -41,7 +41,7 @@ def dispatcher(port: int) -> None:
 
 
 def worker(dispatcher_address: str, port: int, host: str | None) -> None:
-    """Runs a worker until the process is told to stop. Trainers reach it at `host`, by default as the dispatcher does."""
+    """Runs a worker until it is told to stop. Trainers reach it at `host`, by default as the dispatcher does."""
     check_dispatcher(dispatcher_address)
     import_tasks()  # Which registers the kernels that graphs call.
     url = urllib.parse.urlsplit(dispatcher_address)

@@ -16,6 +16,7 @@ import numpy.typing as npt
 
 _ALIGNMENT = 64
 _SMALLEST_POOLED_BYTES = 1 << 17  # Below this, malloc recycles memory itself.
+_LARGEST_FILLED_BYTES = 1 << 28
 _IDLE_SECONDS = 20.0
 
 
@@ -40,18 +41,27 @@ def empty(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
 
     The pool never holds more blocks of a size than were once in use together, and drops those that lie idle.
     """
-    shape = tuple(int(side) for side in shape)
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8) if size < _SMALLEST_POOLED_BYTES else _take(size)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+    size = _size(shape, dtype)
+    return _carve(np.empty(size + _ALIGNMENT, np.uint8) if size < _SMALLEST_POOLED_BYTES else _take(size), shape, dtype)
 
 
 def zeros(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
     """Returns `empty(shape, dtype)`, filled with zeros."""
+    if (size := _size(shape, dtype)) > _LARGEST_FILLED_BYTES:
+        # The placeholder of a row that was refused for its size. The system's zeros take no memory until written to.
+        return _carve(np.zeros(size + _ALIGNMENT, np.uint8), shape, dtype)
     array = empty(shape, dtype)
     array.fill(0)
     return array
+
+
+def _size(shape: Sequence[int], dtype: npt.DTypeLike) -> int:
+    return math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+
+
+def _carve(memory: np.ndarray, shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + _size(shape, dtype)].view(dtype).reshape(shape)
 
 
 def release() -> None:

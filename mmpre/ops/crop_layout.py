@@ -73,11 +73,6 @@ class CropLayout:
         return json.dumps(dataclasses.asdict(self))
 
     @property
-    def __name__(self) -> str:
-        """What a stream's fingerprint records."""
-        return repr(self)
-
-    @property
     def overlaps(self) -> bool:
         return self.mode != "resize"
 

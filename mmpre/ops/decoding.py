@@ -187,12 +187,7 @@ def _decode_frames(
                 out[place] = out[first]
         return out.reshape(shape)
 
-    def placeholder() -> np.ndarray:
-        # A plan that was refused for its size must not be filled with zeros either.
-        too_large = math.prod(shape) > limits.current().example_bytes
-        return buffers.zeros((*numbers.shape, 0, 0, 3) if too_large else shape, np.uint8)
-
-    return attempt(error, read, placeholder)
+    return attempt(error, read, lambda: buffers.zeros(shape, np.uint8))
 
 
 def decode_frames(

@@ -23,19 +23,23 @@ PerChannel = float | Sequence[float]
 
 def to_unit(pixels: Any, dtype: Any = tf.float32) -> tf.Tensor:
     """Divides levels 0..255 by 255, in float32 or float16."""
-    return tf.cast(pixels, dtype) / tf.constant(255, dtype)
+    return _divide(tf.cast(pixels, dtype), tf.constant(255, dtype))
 
 
 def normalize(pixels: Any, mean: PerChannel, std: PerChannel, *, axis: int = -1) -> tf.Tensor:
     """Returns (x - mean) / std along the channel axis. Constants and both results are rounded to the input's dtype."""
     pixels = tf.convert_to_tensor(pixels)
-    return (pixels - _along(mean, pixels, axis)) / _along(std, pixels, axis)
+    return _divide(pixels - _along(mean, pixels, axis), _along(std, pixels, axis))
 
 
 def unnormalize(pixels: Any, mean: PerChannel, std: PerChannel, *, axis: int = -1) -> tf.Tensor:
     """Inverts `normalize`."""
     pixels = tf.convert_to_tensor(pixels)
     return pixels * _along(std, pixels, axis) + _along(mean, pixels, axis)
+
+
+# In a graph, TensorFlow rewrites `x / constant` as a multiplication, which rounds differently. It leaves this op alone.
+_divide = tf.math.divide_no_nan
 
 
 def _along(values: PerChannel, pixels: tf.Tensor, axis: int) -> tf.Tensor:

@@ -69,7 +69,6 @@ def stack(examples: tf.data.Dataset, batch_size: int, finish: Finish | None, par
     large -= {finish.index_key} if finish else set()
 
     def wrap(example: Example) -> Example:
-        # A bad row's placeholder may have another shape than its spec, but is never read.
         return {key: tf.raw_ops.OptionalFromValue(components=[x]) if key in large else x for key, x in example.items()}
 
     def unwrap(key: str, wrapped: tf.Tensor) -> list[tf.Tensor]:

@@ -7,6 +7,7 @@ import fnmatch
 import functools
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -99,6 +100,7 @@ class Recipe:
         self.pack_window: int = values["pack_window"] if self.steps["pack"] else 0
         self.tolerance = Tolerance(values["max_bad_share"], values["min_bad_rows"], values["recent_rows"])
         self._traced = functools.cache(self._fuse)
+        self._built: set[tuple[str, ...]] = set()
 
     def _bind(self, values: dict[str, Any]) -> dict[str, list[Any]]:
         steps: dict[str, list[Any]] = {stage: [] for stage in STAGES}
@@ -189,19 +191,22 @@ class Recipe:
     def run(self, dataset: tf.data.Dataset, stages: Sequence[str], parallel: int) -> tf.data.Dataset:
         """Applies the steps of these stages. Neighbouring `Step`s share one map, so no buffer lies between them."""
         steps = [step for stage in stages for step in self.steps[stage]]
-        start = 0
-        with self.config.active():
+        start, key = 0, tuple(stages)
+        # Once its steps are traced, a stream can be rebuilt on any thread without hiding a trainer's gin config.
+        settled = key in self._built and all(isinstance(step, Step) for step in steps)
+        with contextlib.nullcontext() if settled else self.config.active():
             for index, step in enumerate([*steps, None]):
                 if isinstance(step, Step):
                     continue
                 selects = step is None and "tensor" in stages
                 if index > start or selects:
-                    fused = self._traced(tuple(stages), start, index, selects)
+                    fused = self._traced(key, start, index, selects)
                     dataset = dataset.map(fused, num_parallel_calls=parallel)
                 if step is not None:
                     with _blaming(step, dataset.element_spec):
                         dataset = _around_report(step, dataset)
                 start = index + 1
+        self._built.add(key)
         return dataset
 
     def _fuse(self, stages: tuple[str, ...], start: int, stop: int, selects: bool) -> Callable[[Example], Example]:
@@ -273,7 +278,14 @@ def _describe(value: Any) -> str:
             return int(value)
         if value is None or isinstance(value, str | int | float):
             return value
-        return value.tolist() if hasattr(value, "tolist") else _name(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if hasattr(value, "__name__"):
+            return value.__name__
+        if " at 0x" not in repr(value):
+            return repr(value)
+        fields = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
+        return [type(value).__name__, re.sub(r" at 0x\w+", "", repr(fields))]
 
     return json.dumps(simplify(value), sort_keys=True, default=repr)
 

@@ -17,7 +17,7 @@ from mmpre.manifests.rows import SPLITS
 from mmpre.pipeline import feed, packing
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.config import Config
-from mmpre.pipeline.members import Selection, mixture, select
+from mmpre.pipeline.members import Selection, import_tasks, mixture, select
 from mmpre.pipeline.order import Order
 from mmpre.pipeline.recipe import plain
 from mmpre.preprocessors.steps import Example
@@ -34,6 +34,7 @@ def register_task(name: str, recipe: str | os.PathLike[str] | None = None) -> No
     path = os.path.abspath(recipe) if recipe else str(catalog.FOLDER / f"{name}.gin")
     tasks, rates = {}, {}
     if recipe:
+        import_tasks()  # The file may include a built-in recipe.
         with Config([path]).active():
             tasks, rates = mixture()
     if tasks:

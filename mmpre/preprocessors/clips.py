@@ -25,6 +25,7 @@ import tensorflow as tf
 from mmpre.errors import ConfigError, check_choice
 from mmpre.finishing import Finish
 from mmpre.ops import decoding, geometry, pixels, resizing, seeds
+from mmpre.preprocessors.settings import check_counts, check_numbers
 from mmpre.preprocessors.steps import Example, error_of, reject, require_before, step
 
 _PLAN_ONLY = ("picture", "scaled_size", "scale_method", "corner", "flipped", "sound", "frame_template")
@@ -139,8 +140,9 @@ def _keep_listed_frames(example: Example) -> Example:
 def resize_short_side(example: Example, *, size: int = 224, method: str = "opencv") -> Example:
     """Plans a bilinear resize of the short side to `size`: "opencv" is plain, "pillow" antialiased."""
     check_choice("method", method, resizing.METHODS)
+    check_counts(size=size)
     require_before(example, "corner", "any crop")
-    return _scale(example, geometry.short_side_size(picture_size(example), height_and_width(size)[0]), method)
+    return _scale(example, geometry.short_side_size(picture_size(example), size), method)
 
 
 @step("plan")
@@ -159,6 +161,7 @@ def crop_frames(
 @step("plan", only="training")
 def flip_frames(example: Example, *, seed: tf.Tensor, probability: float = 0.5) -> Example:
     """Plans to mirror the whole clip, with the given probability."""
+    check_numbers(0, 1, probability=probability)
     return {**example, "flipped": example["flipped"] ^ seeds.coin(seed, probability)}
 
 

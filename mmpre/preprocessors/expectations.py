@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError
 from mmpre.ops.timing import as_float64
+from mmpre.preprocessors.settings import check_numbers
 from mmpre.preprocessors.steps import Example, reject
 
 FPS = 25.0
@@ -32,8 +33,7 @@ def expect_rates(example: Example, **rates: float) -> Example:
 
 def is_on(probability: float) -> bool:
     """Returns whether a random step can fire at all. Raises ConfigError unless the probability is from 0 to 1."""
-    if not 0 <= probability <= 1:
-        raise ConfigError(f"A probability must be from 0 to 1, not {probability!r}.")
+    check_numbers(0, 1, probability=probability)
     return probability > 0
 
 

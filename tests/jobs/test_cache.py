@@ -8,7 +8,7 @@ from PIL import Image
 
 import mmpre
 from mmpre.media.sources import open_clip
-from mmpre.records import stored_media
+from mmpre.media.synthetic import write_video
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
 
 
@@ -49,12 +49,16 @@ def test_an_original_cache_gives_the_same_bits_with_neither_manifest_nor_media(m
     assert not list(load(cache_dir=moved, state=stream.state()))
 
 
-def test_a_time_range_keeps_only_its_packets(manifest, tmp_path):
-    short = manifest.with_name("short.csv")
-    short.write_text("path,start_seconds,end_seconds\nclip1.mp4,22,24\n")
-    assert cache(short, tmp_path) == 0
-    (shard,) = tmp_path.glob("av_sync/*.tfrecord-*")
-    assert shard.stat().st_size < manifest.with_name("clip1.mp4").stat().st_size / 3
+def test_a_time_range_keeps_only_its_packets(tmp_path):
+    write_video(
+        tmp_path / "long.mp4",
+        np.random.default_rng(0).integers(0, 255, (500, 16, 16, 3), np.uint8),
+        video_options={"g": "25"},
+    )
+    (tmp_path / "short.csv").write_text("path,label,start_seconds,end_seconds\nlong.mp4,0,12,14\n")
+    assert cache(tmp_path / "short.csv", tmp_path, recipe="ssv2", bindings=()) == 0
+    (shard,) = tmp_path.glob("ssv2/*.tfrecord-*")
+    assert shard.stat().st_size < (tmp_path / "long.mp4").stat().st_size / 3
 
 
 def test_a_frames_cache_differs_only_by_its_jpegs(manifest, tmp_path):
@@ -143,8 +147,3 @@ def test_a_damaged_shard_is_named_and_alone_rebuilt(manifest, cached, tmp_path, 
     assert cache(manifest, copy) == 0
     assert "Wrote 1 of 3 shards" in capsys.readouterr().out
     assert shard.read_bytes() == good
-
-
-def test_chunks_cover_the_data():
-    chunks = stored_media.in_chunks(bytes(range(256)) * 600)
-    assert [len(chunk) for chunk in chunks] == [65536, 65536, 22528]

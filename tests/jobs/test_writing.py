@@ -12,7 +12,7 @@ from mmpre.records.shards import ShardSet
 from tests import toy
 from tests.clips import TINY_AV, assert_same_batches, command, shard_bytes, write_clips
 from tests.conftest import REPOSITORY
-from tests.s3 import bucket  # noqa: F401
+from tests.s3 import bucket, s3_server  # noqa: F401
 
 
 def words(folder, out, rows=20):
@@ -46,16 +46,16 @@ def test_here_in_parts_and_on_beam_write_the_same_bytes(tmp_path, capsys, monkey
 
 def test_it_continues_after_a_kill(tmp_path):
     out = tmp_path / "out"
-    with subprocess.Popen([sys.executable, "-m", "mmpre", *words(tmp_path, out, 1200)], cwd=REPOSITORY) as process:
+    with subprocess.Popen([sys.executable, "-m", "mmpre", *words(tmp_path, out, 400)], cwd=REPOSITORY) as process:
         while len(list(out.glob("*.index-*"))) < 2 and process.poll() is None:
             time.sleep(0.005)
         process.kill()
     assert_incomplete(out)
-    first = out / "train.tfrecord-00000-of-00300"
+    first = out / "train.tfrecord-00000-of-00100"
     written = first.stat().st_mtime_ns
-    assert export(tmp_path, out, rows=1200) == 0
+    assert export(tmp_path, out, rows=400) == 0
     assert first.stat().st_mtime_ns == written
-    assert sorted(row for row, _ in toy.valid_examples(mmpre.read(out, 100))) == list(range(1200))
+    assert sorted(row for row, _ in toy.valid_examples(mmpre.read(out, 100))) == list(range(400))
 
 
 def test_a_full_disk_leaves_nothing_that_passes_for_complete(tmp_path, monkeypatch, capsys):

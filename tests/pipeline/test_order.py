@@ -17,10 +17,10 @@ def global_slots(batches, ranks, **order):
 def test_order_and_seeds_are_pinned():
     # Saved states hold only a position, so these may never change.
     slots = Order([10], seed=7, batch_size=5, shuffle=True).slots(range(4))
-    assert slots.row.tolist() == PINNED_ROWS
-    assert example_seeds(7, slots.epoch, 0, slots.row)[11].tolist() == PINNED_SEED
+    assert slots.row.tolist() == [0, 4, 8, 7, 5, 2, 6, 3, 1, 9, 0, 6, 9, 3, 1, 8, 2, 5, 4, 7]
+    assert example_seeds(7, slots.epoch, 0, slots.row)[11].tolist() == [4905379208385795917, -7279833747595489855]
     mixed = Order([3, 5], seed=7, batch_size=4, shuffle=True, rates=[1, 1]).slots(range(3))
-    assert (mixed.member * 10 + mixed.row).tolist() == PINNED_MIX
+    assert (mixed.member * 10 + mixed.row).tolist() == [11, 0, 12, 1, 2, 14, 0, 10, 1, 13, 2, 13]
 
 
 @quick

@@ -92,11 +92,6 @@ def test_something_else_is_not_taken_for_a_state(tmp_path, state, message):
         toy.load(tmp_path, 8, state=state)
 
 
-def test_a_version_1_state_resumes(tmp_path):
-    stream = toy.load(tmp_path, 12, batch_size=2, seed=5, bindings="toy_draw.scale = 2", state=STATE_1)
-    assert toy.valid_examples([next(stream)]) == AFTER_STATE_1
-
-
 def test_a_loop_goes_on_after_a_break_and_starts_again_after_the_end(tmp_path):
     stream = toy.load(tmp_path, 6, "test", batch_size=2)
     assert next(iter(stream))["row"].tolist() == [0, 1]

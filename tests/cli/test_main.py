@@ -1,0 +1,35 @@
+import pytest
+
+from mmpre import catalog
+from mmpre.cli.main import main
+
+
+def test_list_shows_every_recipe_with_its_summary(capsys):
+    assert main(["list"]) == 0
+    lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert list(lines) == list(catalog.built_in()) and len(lines) == 13
+    assert "Synchformer" in lines["av_sync"]
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("exprot", 2, "Did you mean 'export'?"),
+        ("export av_sync", 2, "--out"),
+        ("export --out x", 2, "usage: mmpre export RECIPE"),
+        ("export av_sync --out x --manifets y", 2, "Did you mean '--manifest'?"),
+        ("export av_sync --out x", 2, "Pass --manifest"),
+        ("export av_sync --out x --manifest y --part 2/2", 2, "Write I/N"),
+        ("export av_sync --out x --manifest y --split test --epochs 2", 2, "only for training"),
+        ("export av_sync --out x --manifest y --gin_file absent.gin", 2, "absent.gin does not exist"),
+        ("export av_sync --out x --manifest y --module_import absent", 2, "--module_import absent"),
+        ("export av_sync --out x --manifest absent.csv", 1, "absent.csv"),
+        ("serve workre", 2, "Did you mean 'worker'?"),
+    ],
+)
+def test_an_error_is_one_line_and_an_exit_status(words, status, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(words.split()) == status
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("mmpre: ") and message in line
+    assert not list(tmp_path.iterdir())
