@@ -1,0 +1,73 @@
+"""A process that imports one side once, and forks a fresh process for each rival: `python -m ... MODULE SOCKET`.
+
+A side is a module with `batches(job)`, an endless iterator that yields how many examples it has just been handed. This
+file runs in both environments, so it needs only the standard library.
+"""
+
+import gc
+import importlib
+import os
+import random
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from types import ModuleType
+
+from tools.bench.cases import Job
+
+
+class _Consumer:
+    """Takes batches only when told to, as a trainer would that spends no time on them."""
+
+    def __init__(self, side: ModuleType) -> None:
+        self._side = side
+        self._batches: Iterator[int] = iter(())
+
+    def open(self, job: Job) -> None:
+        self._batches = self._side.batches(job)
+
+    def take(self, seconds: float = 0.0, examples: int = 1) -> int:
+        """Takes batches for at least this long and this many examples, and returns how many examples they held."""
+        end, taken = time.perf_counter() + seconds, 0
+        while taken < examples or time.perf_counter() < end:
+            taken += next(self._batches)
+        return taken
+
+
+def _serve(side: ModuleType, connection: Connection) -> None:
+    """Answers calls, to the consumer or to the side's functions, until the benchmark hangs up."""
+    consumer = _Consumer(side)
+    connection.send((os.getpid(), None))
+    while True:
+        name, arguments = connection.recv()
+        try:
+            reply = getattr(consumer if hasattr(consumer, name) else side, name)(*arguments), None
+        except Exception as error:
+            reply = None, "".join(traceback.format_exception_only(error)).strip()
+        connection.send(reply)
+
+
+def main() -> None:
+    side, channel = importlib.import_module(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
+    gc.freeze()  # Or a fork's first full collection would copy every page of the imports, inside a timed turn.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(channel, 1, 1)[1]:
+        if os.fork() == 0:
+            try:
+                os.setpgid(0, 0)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                channel.close()
+                random.seed(0)
+                _serve(side, Connection(descriptors[0]))
+            finally:
+                os.killpg(os.getpid(), signal.SIGKILL)  # Its own group: itself and its workers.
+        os.close(descriptors[0])
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""mmpre's side: `mmpre.load` with its default threads and prefetch."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mmpre import startup
+from tools.bench.cases import BATCH_SIZE, Job
+
+startup.import_tensorflow()
+
+import mmpre.tasks  # noqa: E402, F401  The recipes' imports belong to the host, not to a timed start.
+from mmpre.ops.vocabularies import write_byte_tokenizer  # noqa: E402
+from mmpre.pipeline.loading import load  # noqa: E402
+from tools.bench.caching import write_cache  # noqa: E402
+
+__all__ = ["batches", "first_batch", "time_start", "write_byte_tokenizer", "write_cache"]
+
+
+def batches(job: Job) -> Iterator[int]:
+    for _ in load(job.recipe, job.split, epochs=None, **job.load_options()):
+        yield BATCH_SIZE
+
+
+def first_batch(job: Job) -> dict[str, np.ndarray]:
+    return next(load(job.recipe, job.split, **job.load_options()))
+
+
+def time_start(job: Job, state: Mapping[str, Any] | None) -> tuple[float, dict[str, Any]]:
+    """Returns the seconds up to a shuffled stream's first batch, and the state before its epoch's last batch."""
+    start = time.perf_counter()
+    stream = load(job.recipe, job.split, state=state, **{**job.load_options(), "shuffle": True})
+    next(stream)
+    return time.perf_counter() - start, {**stream.state(), "position": len(stream) - 1}
