@@ -91,7 +91,7 @@ def test_an_installed_task_works_everywhere_and_quietly(folder):
 
     done, messages = python(folder, "-c", SESSION)
     assert done.returncode == 0, done.stderr
-    assert [line for line in messages if not re.search(r"^Skipped .*dark\.mp4|^The (export|cache) ", line)] == []
+    assert [line for line in messages if not re.search(r"^Skipped .*dark\.mp4|^Writing 2 ", line)] == []
     printed, last = done.stdout.splitlines()
     assert printed == "(2, 3, 8, 64, 64) 1"
     result = json.loads(last)

@@ -39,10 +39,12 @@ def run(arguments: list[str], values: flags.FlagValues) -> int:
             print(json.dumps({"ok": False, "error": str(error)}))
         raise
     # A file that cannot be written must not cost the report, nor a reader that stops early the files or the status.
-    with contextlib.suppress(BrokenPipeError):
+    try:
         for line in (check_reports.as_json if values.json else check_reports.as_text)(report):
             print(line)
         sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if values.report:
         check_reports.write_csv(report, values.report)
         print(f"Wrote the problems to {values.report}.", file=sys.stderr)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from typing import Any
 
 from absl import flags
 
@@ -28,7 +29,7 @@ def run(arguments: list[str], values: flags.FlagValues) -> None:
         data_flags.import_modules(values)
         from mmpre.jobs import profile, profile_reports
 
-        options = data_flags.load_arguments(values) | {name: values[name].value for name in _OWN}
+        options: dict[str, Any] = data_flags.load_arguments(values) | {name: values[name].value for name in _OWN}
         measured = profile.profile(arguments[0], **options)
     if values.json:
         print(json.dumps(profile_reports.as_json(measured), indent=1))

@@ -96,7 +96,7 @@ def _other_splits(request: Request, against: Sequence[str]) -> dict[str, Rows]:
     def splits_of(manifest: str) -> dict[str, Rows]:
         return read_splits(lambda split: read(manifest, split))
 
-    others = {}
+    others: dict[str, Rows] = {}
     with collect_problems():  # Their bad rows are for a check of their own.
         try:
             own = splits_of(request.manifest) if request.member.rows.has_splits else {}

@@ -27,7 +27,7 @@ class Tally:
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """Returns min, median, max and total of each number, and the counts of each text, commonest first."""
-        measures = {"min": np.min, "median": np.median, "max": np.max, "total": np.sum}
+        measures: dict[str, Any] = {"min": np.min, "median": np.median, "max": np.max, "total": np.sum}
         spreads = {
             name: {key: round(float(measure(np.frombuffer(values))), 3) for key, measure in measures.items()}
             for name, values in self._numbers.items()
