@@ -43,6 +43,18 @@ def register_task(name: str, recipe: str | os.PathLike[str] | None = None) -> No
         seqio.TaskRegistry.add_provider(name, RecipeTask(name, path))
 
 
+def _order(
+    members: Sequence[feed.Member],
+    shuffle: bool,
+    seed: int | None,
+    shard_info: seqio.ShardInfo | None,
+    rates: Sequence[float] | None = None,
+) -> Order:
+    rank, ranks = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
+    # Shards that drew seeds of their own would overlap, so no seed means seed 0.
+    return Order([len(member.rows) for member in members], int(seed or 0), 1, rank, ranks, shuffle, rates=rates)
+
+
 def _examples(
     members: Sequence[feed.Member],
     rates: Sequence[float],
@@ -54,11 +66,7 @@ def _examples(
     num_epochs: int | None,
 ) -> tf.data.Dataset:
     recipe, threads = members[0].recipe, startup.default_threads()
-    shard = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
-    cycles = recipe.split == "train" and len(members) > 1
-    # Shards that drew seeds of their own would overlap, so no seed means seed 0.
-    sizes = [len(member.rows) for member in members]
-    order = Order(sizes, int(seed or 0), 1, *shard, shuffle=shuffle, rates=rates if cycles else None)
+    order = _order(members, shuffle, seed, shard_info, rates if recipe.split == "train" and len(members) > 1 else None)
     batches = range(feed.ENDLESS if num_epochs is None else num_epochs * order.batches_per_epoch)
     monitor = Monitor(None, recipe.split, recipe.tolerance)
     made = []
@@ -102,8 +110,7 @@ class _ManifestSource(seqio.DataSource):
         self, split: str = "train", shuffle: bool = True, seed: int | None = None, shard_info: Any = None, **_: Any
     ) -> tf.data.Dataset:
         members = self._task.members(split)
-        shard = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
-        order = Order([len(member.rows) for member in members], int(seed or 0), 1, *shard, shuffle=shuffle)
+        order = _order(members, shuffle, seed, shard_info)
         batches = range(order.batches_per_epoch)
         rows = [feed.member_rows(members, index, order, batches) for index in range(len(members))]
         return feed.interleave(members, rows, order, batches).filter(plain(lambda row: row["row"] >= 0))

@@ -54,7 +54,8 @@ def in_chunks(data: Piece) -> list[Piece]:
 
 def pack(files: Iterable[StoredFile]) -> list[Piece]:
     """Returns the pieces of a `media` value, of which the first is the directory."""
-    entries, data, start = [], [], 0
+    data: list[Piece] = []
+    entries, start = [], 0
     for entry, chunks in files:
         sizes = [len(chunk) for chunk in chunks]
         entries.append({**entry, "start": start, "sizes": sizes, "checksums": [checksum([each]) for each in chunks]})

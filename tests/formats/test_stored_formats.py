@@ -1,0 +1,39 @@
+"""What earlier releases stored must open. Never rewrite a folder of samples: add one for a new version."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mmpre
+
+HERE = Path(__file__).parent
+VERSIONS = sorted(HERE.glob("v[0-9]*"))
+STATES = [(folder, name) for folder in VERSIONS for name in json.loads((folder / "states.json").read_text())]
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("sample", ["export", "export_tar_compact", "cache_original", "cache_frames"])
+def test_a_stored_sample_gives_its_batch(folder, sample):
+    if sample.startswith("export"):
+        stream = mmpre.read(folder / sample, batch_size=3)
+    else:
+        stream = mmpre.load(HERE / "recipe.gin", cache_dir=folder / sample, batch_size=3)
+    (batch,) = stream
+    assert stream.class_names == ("left", "right") and stream.skipped == 1
+    with np.load(folder / "batches.npz") as expected:
+        for key in ("row", "valid", "label"):
+            np.testing.assert_array_equal(batch[key], expected[f"{sample}/{key}"], strict=True)
+        # A cache is decoded as it is read, and other processors may round differently: by a level, or by 0.018.
+        decoded = sample.startswith("cache")
+        np.testing.assert_allclose(batch["video"], expected[f"{sample}/video"], atol=0.036 * decoded, rtol=0)
+        np.testing.assert_allclose(batch["audio"], expected[f"{sample}/audio"], atol=1e-4 * decoded, rtol=0)
+
+
+@pytest.mark.parametrize(("folder", "recipe"), STATES, ids=[f"{folder.name}-{name}" for folder, name in STATES])
+def test_a_stored_state_resumes_at_its_row(folder, recipe, caplog):
+    saved = json.loads((folder / "states.json").read_text())[recipe]
+    stream = mmpre.load(recipe, manifest=folder / "absent_clips.csv", batch_size=1, seed=5, state=saved["state"])
+    next(stream)
+    assert f"/{saved['next']}: is missing" in caplog.text
