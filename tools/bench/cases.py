@@ -20,7 +20,7 @@ class Job:
     recipe: str
     split: str
     manifest: str
-    tokenizer: str | None = None
+    tokenizer: str = ""
     seek_mode: str = "exact"  # torchcodec's.
     cache_dir: str | None = None
     compact: bool = False
@@ -50,8 +50,8 @@ class Rival:
 
     @property
     def name(self) -> str:
-        cache = self.cache and f"{self.cache} cache"
-        return ", ".join(filter(None, [self.side, self.compact and "compact", cache, self.all_cores and "all cores"]))
+        marks = {"compact": self.compact, f"{self.cache} cache": self.cache, "all cores": self.all_cores}
+        return ", ".join([self.side, *(mark for mark, applies in marks.items() if applies)])
 
     def baselines(self) -> dict[str, "Rival"]:
         """Returns the rivals that this one is compared with, if they run, by the name of the ratio."""

@@ -38,14 +38,14 @@ def av_window(row: Row, seconds: float, split: str) -> Window:
     if split == "train":
         offset = round(random.randint(-10, 10) / 5, 2)
         latest = (int(min(seconds, 10) * FPS) - _CROP_FRAMES) / FPS
-        start = int(random.uniform(max(0, -offset), min(latest, latest - offset)) * FPS) / FPS
+        frame = int(random.uniform(max(0, -offset), min(latest, latest - offset)) * FPS)
         jitter, skipped = random.uniform(-0.05, 0.05), random.randint(0, slack)
-        sound = min(max(start + offset + jitter, 0), latest)
+        sound = min(max(frame / FPS + offset + jitter, 0), latest)
     else:
-        offset, start, skipped = row["offset_sec"], row["vstart_sec"], slack // 2
-        sound = start + offset
+        offset, frame, skipped = row["offset_sec"], int(row["vstart_sec"] * FPS), slack // 2
+        sound = row["vstart_sec"] + offset
     first_sample = int(sound * SAMPLE_RATE) + skipped * SAMPLE_RATE // FPS
-    return Window(int(start * FPS) + skipped, first_sample, round(offset * 5) + 10, offset)
+    return Window(frame + skipped, first_sample, round(offset * 5) + 10, offset)
 
 
 def ssv2_frames(count: int, split: str) -> list[int]:

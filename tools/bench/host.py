@@ -41,11 +41,11 @@ class _Consumer:
 def _serve(side: ModuleType, connection: Connection) -> None:
     """Answers calls, to the consumer or to the side's functions, until the benchmark hangs up."""
     consumer = _Consumer(side)
-    connection.send((os.getpid(), None))
+    connection.send((os.getpid(), ""))
     while True:
         name, arguments = connection.recv()
         try:
-            reply = getattr(consumer if hasattr(consumer, name) else side, name)(*arguments), None
+            reply = getattr(consumer if hasattr(consumer, name) else side, name)(*arguments), ""
         except Exception as error:
             reply = None, "".join(traceback.format_exception_only(error)).strip()
         connection.send(reply)

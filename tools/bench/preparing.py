@@ -42,7 +42,7 @@ class Bench:
 
     def _prepare(self, recipe: str) -> Job:
         rows: list[Row]
-        tokenizer, regular = None, False
+        tokenizer, regular = "", False
         if recipe in ("molmo", "refcoco"):
             rows = [inputs.image_row(recipe, found) for found in inputs.find_objects(self.places, _IMAGES)]
             self.sources[recipe] = [row["path"] for row in rows]

@@ -59,7 +59,7 @@ def _token_block(rows: int, columns: int, ids: tuple[int, ...]) -> tuple[list[in
 
 
 def _padded(values: object, dtype: type) -> torch.Tensor:
-    array = np.asarray(values, dtype)
+    array: np.ndarray = np.asarray(values, dtype)
     return torch.from_numpy(np.concatenate([array, np.full(_LENGTH - len(array), -1, dtype)]))
 
 
