@@ -19,7 +19,7 @@ from mmpre.pipeline.exports import read
 _MARKER = ".mmpre-demo"
 _TOKENIZER = "byte_tokenizer.json"
 _EXAMPLES = 2
-_READ_EPOCHS = 4
+_READ_EPOCHS = 9
 
 
 def run(out: str) -> None:
@@ -90,7 +90,8 @@ def _export(folder: Path) -> None:
     out = str(folder / "export")
     outcome = writing.run(Export(request, compact=True), out, overwrite=True)
     print(f"   {out} holds {outcome.shards.records} examples of the test split", flush=True)
-    with read(out, batch_size=_EXAMPLES, epochs=_READ_EPOCHS) as stream:
+    with read(out, batch_size=_EXAMPLES, epochs=_READ_EPOCHS, prefetch=0) as stream:
+        next(stream)  # The first batch also builds the pipeline.
         start = time.perf_counter()
         count = sum(int(batch["valid"].sum()) for batch in stream)
         seconds = time.perf_counter() - start

@@ -76,7 +76,8 @@ def _fill(canvas: np.ndarray, outline: np.ndarray, color: Any, line: int = cv2.L
 
 def _landscape(number: int, height: int, width: int) -> np.ndarray:
     random = np.random.RandomState(number)
-    shades = np.linspace(*np.array(_SKIES[number // 2 % len(_SKIES)]), height).astype(np.uint8)
+    zenith, horizon = _SKIES[number // 2 % len(_SKIES)]
+    shades = np.linspace(zenith, horizon, height).astype(np.uint8)
     canvas = shades[:, None].repeat(width, axis=1)
     _fill(canvas, _outline("ball", width * random.uniform(0.2, 0.8), height * 0.18, height * 0.07), (255, 252, 235))
     xs = np.linspace(0, width, 60)

@@ -37,6 +37,10 @@ class Slot:
     notes: dict[str, Any]
     member: Member
 
+    def shape(self, key: str) -> tuple[int, ...]:
+        """Returns a feature's shape, or () if it is absent."""
+        return np.shape(self.features.get(key, 0))
+
     def settings(self, *names: str) -> dict[str, Any]:
         """Returns the settings, defaults included, of the last step that has one of these names; or {}."""
         for step in reversed([step for steps in self.member.recipe.steps.values() for step in steps]):
@@ -81,7 +85,9 @@ class Sample:
         self.steps = {member.name: _step_names(member.recipe) for member in self.members}
         for member in self.members:
             _add_note_taking(member.recipe)
-        batch_size = min(count, _BATCH_SIZE, sum(len(member.rows) for member in self.members))
+        # Batch steps mix examples, so they get a whole batch however few are shown.
+        wanted = _BATCH_SIZE if self.members[0].recipe.steps["batch"] else min(count, _BATCH_SIZE)
+        batch_size = min(wanted, sum(len(member.rows) for member in self.members))
         options = Options(batch_size, seed, drop_remainder=False, on_error="skip", prefetch=0)
         self._stream = Stream(self.members, options, rates=selection.rates_of(self.members))
         self.specs = {key: spec for key, spec in self._stream.element_spec.items() if not key.startswith(_NOTE)}
@@ -123,10 +129,12 @@ def _add_note_taking(recipe: Recipe) -> None:
 
 def _take_notes(example: Example) -> Example:
     """Keeps the last `waveform`, `fps` and `sample_rate`, the `frames` decoded, and when each segment starts."""
-    notes = {key: example[key] for key in ("fps", "sample_rate", "frames") if key in example}
+    notes: Example = {key: tf.convert_to_tensor(example[key]) for key in ("fps", "sample_rate") if key in example}
+    if "frames" in example and example["frames"].dtype == tf.int32:
+        notes["frames"] = example["frames"]
     if "audio" in example:
         shape, starts = example["audio"].shape, example.get("segment_first_samples")
-        if shape.rank == 1 or (starts is not None and shape[:-1] == starts.shape):
+        if shape.rank == 1 or (shape.rank == 2 and starts is not None and shape[0] == starts.shape[0]):
             notes["waveform"] = example["audio"]
     for name, first, rate in [
         ("picture_seconds", "segment_first_frames", "fps"),

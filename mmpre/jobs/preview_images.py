@@ -1,13 +1,13 @@
 """Shows an `image` with whatever annotates it: boxes and masks, or a referring mask and its sentences."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import ImageColor
 
-from mmpre.jobs import preview_pixels
 from mmpre.jobs.preview_batches import Slot
 from mmpre.jobs.preview_html import Html, color, figure, grid, panel, picture, picture_url, tag
 from mmpre.ops import coco_masks, vocabularies
@@ -15,64 +15,90 @@ from mmpre.ops import coco_masks, vocabularies
 _REFERRED_COLOR = "#ff2d87"
 
 
+class _Object(NamedTuple):
+    number: int
+    name: str
+    color: str
+
+
 def image_panels(slot: Slot, image: np.ndarray) -> Iterator[Html]:
     """Shows uint8 [H, W, 3] plain, and then annotated."""
     figures, beside = [figure(picture(image), "image")], []
-    if "boxes" in slot.features or "masks" in slot.features:
-        figures.append(figure(_objects(slot, image), " and ".join(sorted({"boxes", "masks"} & slot.features.keys()))))
-        beside += _legend(slot)
+    if shapes := _object_shapes(slot):
+        objects = _labelled_objects(slot, next(iter(shapes.values())))
+        figures.append(figure(_annotated(image, objects, **shapes), " and ".join(shapes)))
+        beside += _legend(objects)
     if (referred := _referred_mask(slot, image)) is not None:
         key, mask = referred
-        marked = _tinted(preview_pixels.levels(image, 0.6 / 255, 0), mask, _REFERRED_COLOR)
-        figures.append(figure(picture(marked), f"{key}: {np.mean(mask):.1%} of the pixels"))
+        figures.append(figure(picture(_spotlit(image, mask)), f"{key}: {np.mean(mask):.1%} of the pixels"))
     beside += _sentences(slot)
     yield panel("Image", grid([*figures, tag("div.aside", beside)], 3))
 
 
-def _tinted(image: np.ndarray, mask: np.ndarray, tint: str) -> np.ndarray:
-    """Returns the image with a mask of 0..1, of any size, laid over the whole of it and outlined."""
-    mask = cv2.resize(mask.astype(np.float32), image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    rgb, out = ImageColor.getrgb(tint), image.copy()
-    inside = mask > 0
-    out[inside] = image[inside] + (np.array(rgb) - image[inside]) * 0.45 * mask[inside, None].clip(0, 1)
+def _fitted(mask: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Stretches a mask of any size over the image: float32 [H, W] in 0..1."""
+    return cv2.resize(mask.astype(np.float32), image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT).clip(0, 1)
+
+
+def _outlined(image: np.ndarray, mask: np.ndarray, tint: str) -> np.ndarray:
     contours, _ = cv2.findContours((mask >= 0.5).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    return cv2.drawContours(out, contours, -1, rgb, 1)
+    return cv2.drawContours(image, contours, -1, ImageColor.getrgb(tint), 1 + max(image.shape) // 600)
 
 
-def _labelled_objects(slot: Slot) -> list[tuple[int, str, str]]:
-    """Returns the index, name and colour of each object that is not padding. Objects of one class share a colour."""
+def _spotlit(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Darkens all but the object. It keeps its own colours, which its sentence may name."""
+    mask = _fitted(mask, image)
+    return _outlined((image * (0.3 + 0.7 * mask[..., None])).astype(np.uint8, order="C"), mask, _REFERRED_COLOR)
+
+
+def _tinted(image: np.ndarray, mask: np.ndarray, tint: str) -> np.ndarray:
+    mask, out = _fitted(mask, image), image.copy()
+    inside = mask >= 0.5
+    out[inside] = image[inside] * 0.65 + np.array(ImageColor.getrgb(tint)) * 0.35
+    return _outlined(out, mask, "white")
+
+
+def _object_shapes(slot: Slot) -> dict[str, np.ndarray]:
+    """Returns those of `boxes` [N, 4] and `masks` [N, h, w] that are there."""
+    fits = {"boxes": slot.shape("boxes")[1:] == (4,), "masks": len(slot.shape("masks")) == 3}
+    return {key: slot.features[key] for key in fits if fits[key]}
+
+
+def _labelled_objects(slot: Slot, shapes: np.ndarray) -> list[_Object]:
+    """Returns the objects that are not padding. Those of one class share a colour."""
     features = slot.features
-    if "object_valid" in features:
-        valid = features["object_valid"]
-    else:
-        listed = features["boxes"] if "boxes" in features else features["masks"]
-        valid = (listed > 0).reshape(len(listed), -1).any(axis=1)
-    found, colors = [], collections.defaultdict[str, str](lambda: color(len(colors)))
+    valid = features.get("object_valid", (shapes > 0).reshape(len(shapes), -1).any(axis=1))
+    found, colors = [], dict[str, str]()
     for index in np.flatnonzero(valid).tolist():
         name = slot.class_name(int(features["labels"][index])) if "labels" in features else f"object {index}"
         name += " (crowd)" if "is_crowd" in features and features["is_crowd"][index] else ""
-        found.append((index, name, colors[name]))
+        found.append(_Object(index, name, colors.setdefault(name, color(len(colors)))))
     return found
 
 
-def _objects(slot: Slot, image: np.ndarray) -> Html:
+def _annotated(
+    image: np.ndarray, objects: Sequence[_Object], boxes: np.ndarray | None = None, masks: np.ndarray | None = None
+) -> Html:
     height, width = image.shape[:2]
-    unit, boxes, names = max(height, width) / 400, [], []
-    for index, name, tint in _labelled_objects(slot):
-        if "masks" in slot.features:
-            image = _tinted(image, slot.features["masks"][index], tint)
-        if "boxes" in slot.features:
-            top, left, bottom, right = slot.features["boxes"][index]
+    unit, frames, names = max(height, width) / 400, [], []
+    for index, name, tint in objects:
+        if masks is not None:
+            image = _tinted(image, masks[index], tint)
+        if boxes is not None:
+            top, left, bottom, right = boxes[index]
             sides = {"x": left, "y": top, "width": right - left, "height": bottom - top}
-            boxes.append(tag("rect", tag("title", name), stroke=tint, stroke_width=1.5 * unit, fill_opacity=0, **sides))
+            frames.append(
+                tag("rect", tag("title", name), stroke=tint, stroke_width=1.5 * unit, fill_opacity=0, **sides)
+            )
             place = {"x": left + 2 * unit, "y": max(top - 3 * unit, 11 * unit), "font_size": 11 * unit}
-            names.append(tag("text.name", name, stroke=tint, stroke_width=3.5 * unit, **place))
+            if right - left > 5 * unit * len(name):  # Small boxes would vanish under their names.
+                names.append(tag("text.name", name, stroke=tint, stroke_width=3.5 * unit, **place))
     background = tag("image", href=picture_url(image), width=width, height=height)
-    return tag("svg", background, boxes, names, viewBox=f"0 0 {width} {height}")
+    return tag("svg", background, frames, names, viewBox=f"0 0 {width} {height}")
 
 
-def _legend(slot: Slot) -> list[Html]:
-    counts = collections.Counter((name, tint) for _, name, tint in _labelled_objects(slot))
+def _legend(objects: Sequence[_Object]) -> list[Html]:
+    counts = collections.Counter((name, tint) for _, name, tint in objects)
     entries = (
         tag("li", tag("i", style=f"background:{tint}"), name, tag("b", str(count)))
         for (name, tint), count in counts.most_common()
@@ -83,7 +109,7 @@ def _legend(slot: Slot) -> list[Html]:
 def _referred_mask(slot: Slot, image: np.ndarray) -> tuple[str, np.ndarray] | None:
     """Returns the mask's feature, and its values on the image's square."""
     features = slot.features
-    if np.ndim(features.get("mask")) == 2:
+    if len(slot.shape("mask")) == 2:
         return "mask", features["mask"]
     if "mask_rle" in features and "inverse" in features:
         own = coco_masks.decode_rle(features["mask_rle"]).astype(np.float32, order="C")

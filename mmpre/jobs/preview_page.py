@@ -17,7 +17,7 @@ from mmpre.jobs.preview_html import Html, tag
 from mmpre.jobs.preview_style import STYLE
 
 _POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
-_NOT_FACTS = ("id", "row", "valid", "mask_rle")
+_NOT_FACTS = ("id", "row", "valid", "mask_rle", "target")
 _MOST_VALUES, _MOST_CHARACTERS = 4, 300
 
 
@@ -70,12 +70,12 @@ def write(path: str, sections: Sequence[Section]) -> None:
 def _panels(slots: Sequence[Slot]) -> Iterator[Html]:
     slot = slots[0]
     drawn = {"video", "audio", "masks"}
-    if preview_sound.has_sound(slot):
-        yield from preview_sound.sound_panels(slot)
-    elif preview_video.is_masked(slot):
+    if preview_video.is_masked(slot):
         yield from preview_video.masked_panels(slot)
-    else:
+    elif not preview_sound.is_segmented(slot):
         yield from preview_video.clip_panels(slots, "video")
+    if "audio" in slot.features:
+        yield from preview_sound.sound_panels(slot)
     if (image := preview_pixels.pictures(slot, "image")) is not None and image.ndim == 3:
         drawn.add("image")
         yield from preview_images.image_panels(slot, image)
@@ -88,12 +88,13 @@ def _panels(slots: Sequence[Slot]) -> Iterator[Html]:
 
 def _facts(slot: Slot) -> Html:
     """Names the example, and lists its features that are small enough to read."""
-    row = int(slot.features["row"])
-    facts = {"line": str(slot.member.rows.lines[row]), "row": str(row)}
+    row, rows = int(slot.features["row"]), slot.member.rows
+    place = "line" if rows.layout.form in ("delimited", "json_lines") else "entry"
+    facts = {f"manifest {place}": str(rows.lines[row]), "row": str(row)}
     for key, values in sorted(slot.features.items()):
         if key == "label" and np.ndim(values) == 0 and isinstance(values, np.integer):
             facts[key] = "none" if values < 0 else slot.class_name(int(values))
-        elif key not in _NOT_FACTS and np.ndim(values) <= 1 and np.size(values) <= _MOST_VALUES and key != "target":
+        elif key not in _NOT_FACTS and np.ndim(values) <= 1 and np.size(values) <= _MOST_VALUES:
             facts[key] = ", ".join(map(_value_text, np.ravel(values).tolist()))
     chips = (tag("span.chip", f"{key} ", tag("b", text)) for key, text in facts.items())
     return tag("div.facts", tag("h3", slot.features["id"]), chips)
@@ -129,7 +130,7 @@ def _batch(sample: Sample, ranges: dict[str, list[float]]) -> Html:
     rows = [tag("tr", (tag("th", title) for title in ("Feature", "Shape", "Type", "Range in these examples")))]
     for key, spec in sorted(sample.specs.items()):
         seen = ranges.get(key)
-        extent = " to ".join(_value_text(pick(seen).item()) for pick in (np.min, np.max)) if seen else ""
+        extent = " to ".join(dict.fromkeys(_value_text(pick(seen).item()) for pick in (np.min, np.max) if seen))
         rows.append(tag("tr", (tag("td", cell) for cell in (key, str(spec.shape.as_list()), spec.dtype.name, extent))))
     steps = (
         tag("p.facts.steps", tag("small", f"{member} {stage}".strip()), (tag("span.chip", name) for name in names))

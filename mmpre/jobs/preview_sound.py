@@ -15,31 +15,36 @@ _PICTURE_TOP, _SOUND_TOP, _BAR_HEIGHT, _AXIS = 8, 116, 64, 194
 _MOST_COLUMNS = 14
 
 
-def has_sound(slot: Slot) -> bool:
-    return "audio" in slot.features and {"waveform", "sample_rate"} <= slot.notes.keys()
+def is_segmented(slot: Slot) -> bool:
+    """Says whether `video` is in segments that go with `audio`, so that `sound_panels` shows it well enough."""
+    return "audio" in slot.features and "picture_seconds" in slot.notes and len(slot.shape("video")) == 5
 
 
 def sound_panels(slot: Slot) -> Iterator[Html]:
     """Shows `video` and `audio`, which may each be whole or in segments."""
+    video = preview_pixels.pictures(slot, "video")
+    if {"waveform", "sample_rate"} <= slot.notes.keys():
+        yield _playback(slot, video)
+    yield from _segments(slot, video if is_segmented(slot) else None)
+
+
+def _playback(slot: Slot, video: np.ndarray | None) -> Html:
     notes, rate = slot.notes, int(slot.notes["sample_rate"])
     fps = float(notes.get("fps", 25))
     waveform = notes["waveform"]
     sound = _join(waveform, notes["sound_seconds"], rate) if waveform.ndim == 2 else waveform
-    video = preview_pixels.pictures(slot, "video")
-    starts = notes.get("picture_seconds")
     if video is None or video.ndim < 4:
-        frames = np.zeros((1, 16, 256, 3), np.uint8).repeat(math.ceil(len(sound) / rate * fps), axis=0)
-    elif video.ndim == 5 and starts is not None:
-        frames = _join(video, starts, fps)
+        frames = np.zeros((math.ceil(len(sound) / rate * fps), 64, 64, 3), np.uint8)
+    elif is_segmented(slot):
+        frames = _join(video, notes["picture_seconds"], fps)
     else:
         frames = video.reshape(-1, *video.shape[-3:])
     timeline = _timeline(slot, frames, fps, sound, rate)
-    yield panel(
+    return panel(
         "Picture and sound",
         tag("div.beside", player(frames, fps, sound, rate), timeline),
         note="played as the model gets them; the timeline shows where in the clip each is from",
     )
-    yield from _segments(slot, video)
 
 
 def _join(segments: np.ndarray, seconds: np.ndarray, rate: float) -> np.ndarray:
@@ -95,18 +100,19 @@ def _offset_text(slot: Slot, measured: float) -> str:
     offset = round(float(slot.features.get("offset_seconds", measured)), 2)
     if not offset:
         return "in sync"
-    return f"offset {offset:+.2f} s: the sound comes {'early' if offset > 0 else 'late'}"
+    name = "offset" if "offset_seconds" in slot.features else "shifted by"
+    return f"{name} {offset:+.2f} s: the sound comes {'early' if offset > 0 else 'late'}"
 
 
 def _segments(slot: Slot, video: np.ndarray | None) -> Iterator[Html]:
     """Shows each segment's middle frame above its spectrogram, low bands at the bottom, all on one colour scale."""
     audio, heatmaps, note = preview_pixels.unpermuted(slot, "audio"), [], ""
-    if audio.ndim >= 2 and audio.shape != slot.notes["waveform"].shape:
+    if audio.ndim >= 2 and audio.shape != np.shape(slot.notes.get("waveform", 0)):
         low, high = preview_pixels.finite_range(audio)
         shades = preview_pixels.stretched(audio, low, high).reshape(-1, *audio.shape[-2:])
         heatmaps = [picture(cv2.applyColorMap(each[::-1], cv2.COLORMAP_MAGMA)[..., ::-1]) for each in shades]
         note = f"audio runs from {low:.2f} (black) to {high:.2f} (yellow), with low bands at the bottom"
-    if video is not None and video.ndim == 5:
+    if video is not None:
         stills = [picture(segment[len(segment) // 2], 160) for segment in video]
         if len(stills) == len(heatmaps) or not heatmaps:
             cells = (figure([still, heatmaps[n : n + 1]], f"segment {n}") for n, still in enumerate(stills))

@@ -35,13 +35,13 @@ section + section { margin-top: 56px }
 .bad { border-color: var(--bad) }
 .bad h3 { color: var(--bad) }
 .bad li { margin: 6px 0 0 18px }
-.bad code { margin-right: 8px; font-weight: 600 }
+.bad li code { margin-right: 8px; font-weight: 600 }
 .panel { margin-top: 16px }
 .grid { display: grid; gap: 4px }
 .beside { display: grid; grid-template-columns: 240px minmax(0, 1fr); gap: 20px; align-items: start }
 .still { max-width: 448px }
-.wall { margin: 0 0 10px 130px }
-.strip { display: grid; grid-template-columns: 120px minmax(0, 1fr); gap: 10px; align-items: center; margin-top: 4px;
+.wall { margin: 0 0 10px 140px }
+.strip { display: grid; grid-template-columns: 130px minmax(0, 1fr); gap: 10px; align-items: center; margin-top: 4px;
   font-size: 12px }
 .strip small, blockquote small, .text small { display: block; font-size: 11px }
 .target { margin-top: 8px }
@@ -56,10 +56,9 @@ svg text.name { fill: #fff; paint-order: stroke; stroke-linejoin: round; font-we
 .legend { list-style: none; margin-top: 8px; font-size: 13px }
 .legend i { display: inline-block; width: 10px; height: 10px; border-radius: 3px; margin-right: 6px }
 .legend b { margin: 0 14px 0 6px }
-.inline { margin-left: 130px; font-size: 12px }
+.inline { margin-left: 140px; font-size: 12px }
 blockquote { margin-bottom: 12px; padding-left: 12px; border-left: 3px solid #ff2d87; font-size: 18px }
 .runs { display: flex; height: 22px; border-radius: 4px; overflow: hidden }
-.runs i { min-width: 1px }
 .conversation, .crops { display: flex; flex-wrap: wrap; gap: 12px 20px; align-items: start }
 .crops, .crops > div { max-width: 100% }
 .text { flex: 1 1 320px }
@@ -71,6 +70,7 @@ table { width: 100%; margin-top: 8px; border-collapse: collapse }
 th { text-align: left; color: var(--soft); font-size: 12px; font-weight: 500 }
 th, td { padding: 3px 16px 3px 0; border-bottom: 1px solid var(--line); font-size: 12px }
 .steps { margin-top: 8px }
+.steps small { min-width: 48px }
 @media (max-width: 720px) {
   .beside, .strip { grid-template-columns: minmax(0, 1fr) }
   .wall, .inline { margin-left: 0 } }

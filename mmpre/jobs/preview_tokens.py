@@ -1,7 +1,7 @@
 """Shows a vision-language sequence: its crops, a strip of its tokens, and its text, coloured by loss and subsegment."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import einops
@@ -10,6 +10,7 @@ import numpy as np
 from mmpre.jobs import preview_pixels
 from mmpre.jobs.preview_batches import Slot
 from mmpre.jobs.preview_html import Html, color, figure, grid, panel, picture, tag
+from mmpre.ops.crop_layout import CropLayout
 from mmpre.ops.vocabularies import TextVocabulary
 
 _KIND_COLORS = {"image": "#8fb4f5", "text without loss": "#8a93a6", "loss": "#12a566", "padding": "#8a93a622"}
@@ -30,8 +31,9 @@ def sequence_panels(slot: Slot) -> Iterator[Html]:
     )
     is_image = np.isin(tokens, vocabulary.image_token_ids)
     kinds = np.select([~real, losses > 0, is_image], ["padding", "loss", "image"], "text without loss")
-    strips = [_strip("loss", kinds, _KIND_COLORS.__getitem__), _strip("subsegment", subsegments, _id_color)]
-    strips += [_strip("example", sequences, _id_color)] if "packed_id" in features else []
+    colors = _colors(subsegments)
+    strips = [_strip("loss", kinds, _KIND_COLORS), _strip("subsegment", subsegments, colors)]
+    strips += [_strip("example", sequences, _colors(sequences))] if "packed_id" in features else []
     legend = (
         tag("li", tag("i", style=f"background:{tint}"), kind, tag("b", f"{np.sum(kinds == kind):,}"))
         for kind, tint in _KIND_COLORS.items()
@@ -43,7 +45,7 @@ def sequence_panels(slot: Slot) -> Iterator[Html]:
         places = np.flatnonzero(real & (sequences == number))
         # Subsegment ids go with the inputs, and a target is the input one place later.
         owners = subsegments[np.minimum(places + 1, places[-1])] if "input_tokens" in features else subsegments[places]
-        text = _text(vocabulary, tokens[places], is_image[places], losses[places], owners)
+        text = _text(vocabulary, tokens[places], is_image[places], losses[places], owners, colors)
         blocks = [block for place, block in crops if sequences[place] == number]
         title, note = "Crops and text", "a neighbouring crop supplies the dimmed cells" if blocks else ""
         if "packed_id" in features:
@@ -52,8 +54,10 @@ def sequence_panels(slot: Slot) -> Iterator[Html]:
         yield panel(title, tag("div.conversation", tag("div.crops", blocks) if blocks else None, text), note=note)
 
 
-def _id_color(number: int) -> str:
-    return _KIND_COLORS["padding"] if number < 0 else color(number)
+def _colors(ids: np.ndarray) -> dict[int, str]:
+    """Colours ids in the order in which they first appear. -1 is padding."""
+    used = dict.fromkeys(ids[ids >= 0].tolist())
+    return {-1: _KIND_COLORS["padding"]} | {number: color(rank) for rank, number in enumerate(used)}
 
 
 def _runs(values: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
@@ -65,17 +69,21 @@ def _runs(values: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
         start = stop
 
 
-def _strip(name: str, values: np.ndarray, tint: Callable[[Any], str]) -> Html:
-    runs = (
-        tag("i", title=f"{value}: {run.start} to {run.stop - 1}", style=f"flex:{run.stop - run.start};{paint}")
-        for value, run in _runs(values.tolist())
-        for paint in [f"background:{tint(value)}"]
-    )
+def _strip(name: str, values: np.ndarray, colors: Mapping[Any, str]) -> Html:
+    runs = []
+    for value, run in _runs(values.tolist()):
+        style = f"flex:{run.stop - run.start};background:{colors[value]}"
+        runs.append(tag("i", title=f"{value}: tokens {run.start} to {run.stop - 1}", style=style))
     return tag("div.strip", tag("span", name), tag("div.runs", runs))
 
 
 def _text(
-    vocabulary: TextVocabulary, tokens: np.ndarray, is_image: np.ndarray, losses: np.ndarray, subsegments: np.ndarray
+    vocabulary: TextVocabulary,
+    tokens: np.ndarray,
+    is_image: np.ndarray,
+    losses: np.ndarray,
+    subsegments: np.ndarray,
+    colors: Mapping[int, str],
 ) -> Html:
     """Returns a line for each subsegment, in which the tokens with a loss are marked."""
     marks = np.select([is_image, tokens == vocabulary.eos_id], ["image", "EOS"], "")
@@ -85,10 +93,11 @@ def _text(
         for (mark, loss), run in _runs(zip(marks[line].tolist(), losses[line].tolist(), strict=True)):
             ids = tokens[line][run].tolist()
             words = f"{len(ids):,} image tokens" if mark == "image" else mark or vocabulary.decode(ids, False)
+            words = " " * (vocabulary.adds_space and not mark) + words  # Its decoding drops a leading space.
             name = "span" + ".mark" * bool(mark) + ".loss" * (loss > 0)
             pieces.append(tag(name, words, title=f"{len(ids)} tokens, loss weight {loss:.3g}"))
         label = tag("small", f"subsegment {subsegment}")
-        lines.append(tag("p", label, pieces, style=f"border-color:{_id_color(subsegment)}"))
+        lines.append(tag("p", label, pieces, style=f"border-color:{colors[subsegment]}"))
     return tag("div.text", lines)
 
 
@@ -111,7 +120,7 @@ def _crop_blocks(slot: Slot, vocabulary: TextVocabulary) -> Iterator[tuple[int, 
         yield firsts[run][0], tag("div", figure(grid(cells, columns), caption), style=f"width:{width}px")
 
 
-def _crop(slot: Slot, layout: Any, index: int) -> np.ndarray:
+def _crop(slot: Slot, layout: CropLayout, index: int) -> np.ndarray:
     side = layout.patch_size
     values = einops.rearrange(
         slot.features["images"][index], "(h w) (p q c) -> (h p) (w q) c", h=layout.patches, p=side, c=3

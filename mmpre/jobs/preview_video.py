@@ -31,8 +31,9 @@ def clip_panels(slots: Sequence[Slot], key: str) -> Iterator[Html]:
         views = numbers.reshape(-1, clips.shape[1]) if numbers.shape[-1:] == clips.shape[1:2] else []
         if len(clips) == 1:
             frames = _frames(clips[0], _captions(views[0] if len(views) else None, clips.shape[1]), columns=8)
-            side = [player(clips[0], _FLIP_BOOK_FPS)]
-            yield panel(title, tag("div.beside", tag("div", side), tag("div", frames, _soft_target(slot))))
+            yield panel(
+                title, tag("div.beside", player(clips[0], _FLIP_BOOK_FPS), tag("div", frames, _soft_target(slot)))
+            )
         else:
             yield _views(slot, title, clips, views)
 
@@ -63,7 +64,7 @@ def _views(slot: Slot, title: str, clips: np.ndarray, views: Sequence[np.ndarray
     columns = max(count for count in range(1, 7) if len(clips) % count == 0)
     wall = einops.rearrange(clips, "(y x) t h w c -> t (y h) (x w) c", x=columns)
     shown = tag("div.wall", player(wall, _FLIP_BOOK_FPS), style=f"max-width:{columns * 224}px")
-    return panel(title, shown, rows, note=f"{len(clips)} clips of {clips.shape[1]} frames")
+    return panel(title, shown, rows, _soft_target(slot), note=f"{len(clips)} clips of {clips.shape[1]} frames")
 
 
 def _soft_target(slot: Slot) -> Html | None:
@@ -73,21 +74,17 @@ def _soft_target(slot: Slot) -> Html | None:
     order = np.argsort(-target, kind="stable")
     shown = [int(label) for label in order[:_MOST_CLASSES] if target[label] > target.min()]
     bars = [
-        tag("span.share", f"{slot.class_name(label)} ", tag("b", f"{target[label]:.3f}"), style=_fill(target[label]))
-        for label in shown
+        tag("span.share", f"{slot.class_name(label)} ", tag("b", f"{share:.3f}"), style=f"--share:{share:.0%}")
+        for label, share in zip(shown, target[shown], strict=True)
     ]
     rest = target[order[len(shown) :]]
     others = f"{len(rest)} more with {rest.sum():.3f} in all" if len(rest) else None
     return tag("p.target", tag("code", "target"), bars, others)
 
 
-def _fill(share: float) -> str:
-    return f"--share:{share:.0%}"
-
-
 def is_masked(slot: Slot) -> bool:
     """Says whether the example is one clip with a mask over its patches."""
-    return bool(slot.settings("mask_patches")) and "mask" in slot.features and np.ndim(slot.features.get("video")) == 4
+    return bool(slot.settings("mask_patches")) and "mask" in slot.features and len(slot.shape("video")) == 4
 
 
 def masked_panels(slot: Slot) -> Iterator[Html]:
@@ -109,8 +106,8 @@ def masked_panels(slot: Slot) -> Iterator[Html]:
         targets = preview_pixels.levels(np.moveaxis(placed.numpy()[0], 0, -1), scale, shift)
         rows["standardised targets" if settings["standardize"] else "targets"] = np.where(hidden, targets, blank)
     chosen = _chosen(len(video))[:: tubelet if len(video) > 8 else 1]
-    numbers = slot.notes.get("frames")
-    captions = _captions(numbers if np.shape(numbers) == video.shape[:1] else None, len(video))
+    numbers = slot.notes.get("frames", np.zeros(0))
+    captions = _captions(numbers if numbers.shape == video.shape[:1] else None, len(video))
     columns = max(5, len(chosen) + 1)
     strips = [
         tag(

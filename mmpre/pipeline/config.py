@@ -15,7 +15,7 @@ import os
 import re
 import threading
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gin
@@ -23,6 +23,7 @@ from gin import config as gin_state
 
 from mmpre import catalog
 from mmpre.errors import ConfigError, Error, suggest
+from mmpre.manifests.rows import SPLITS
 
 # Macros that name the data when no argument does.
 DATA_MACROS = ("MANIFEST", "ROOT", "LABELS")
@@ -149,16 +150,20 @@ class Config:
         return f"{first} {hint}{newline}{rest}"
 
 
-def check_bindings_are_used(bindings: Sequence[str], configs: Sequence[Config]) -> None:
-    """Refuses a macro that no recipe refers to, and warns of settings for a step that none has.
+def check_bindings_are_used(bindings: Sequence[str], configs: Mapping[str, Config]) -> None:
+    """Refuses a macro or scope that no member's recipe refers to, and warns of settings for a step that none has.
 
-    Gin takes both in silence, so a slip would leave the default in force.
+    Gin takes them all in silence, so a slip would leave the default in force.
     """
-    references = [reference for config in configs for reference in gin_state.iterate_references(config._bound)]
+    references = [reference for each in configs.values() for reference in gin_state.iterate_references(each._bound)]
     macros = {each.scopes[-1] for each in references if each.configurable.selector == _MACRO} | set(DATA_MACROS)
     listed = {each.configurable.name for each in references}
+    scopes = {scope for each in references for scope in each.scopes} - macros | {*SPLITS, "seqio", *configs} - {""}
     for key in _BINDING.findall("\n".join(bindings)):
-        *owner, name = key.rpartition("/")[2].split(".")
+        *own_scopes, last = key.split("/")
+        *owner, name = last.split(".")
+        for scope in set(own_scopes) - scopes:
+            raise ConfigError(f"The binding {key} is under the unknown scope {scope!r}. {suggest(scope, scopes)}")
         if not owner and name not in macros:
             raise ConfigError(f"The recipe does not use a macro named {name!r}. {suggest(name, macros)}")
         ours = gin_state._REGISTRY.get(f"mmpre.{owner[-1]}") if owner else None

@@ -143,7 +143,7 @@ def select(
         }
     elif rates:
         raise ConfigError("mixture.rates is set, but there is one manifest. Pass manifest={member: path, ...}.")
-    check_bindings_are_used(bindings, list(configs.values()))
+    check_bindings_are_used(bindings, configs)
     for name, each in configs.items():
         for scope in filter(None, ["seqio" if through_seqio else "", name]):
             each.specialize(scope)

@@ -97,6 +97,7 @@ def test_a_preprocessor_that_drops_rows_is_caught(tmp_path):
         ("toy_draw.scale = [1", "A binding reads"),
         ("toy_draw.scale = %SCALE", "%SCALE is used but never set"),
         ("MANIFETS = 'a.csv'", "Did you mean 'MANIFEST'"),
+        ("valdation/toy_draw.scale = 2", "Did you mean 'validation'"),
         ("include 'absent.gin'", "absent.gin does not exist"),
         ("recipe.plan = [@probe_clip]\nrecipe.outputs = ['frames']", "'frames' has the shape .* need a fixed one"),
     ],
