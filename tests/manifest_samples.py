@@ -1,22 +1,47 @@
 """A small manifest of every format, and helpers to write and compare them."""
 
+import io
 import json
 import pickle
+import tarfile
+
+import numpy as np
 
 from mmpre.manifests.av_sync import read_av_clips
 from mmpre.manifests.clips import read_clips
 from mmpre.manifests.coco import read_instances
 from mmpre.manifests.conversations import read_conversations
 from mmpre.manifests.referring import read_referring
+from mmpre.manifests.rows import PATH_SEPARATOR
+from mmpre.media.locators import find_blob
+
+
+def as_bytes(content):
+    if not isinstance(content, str | bytes):
+        content = json.dumps(content, ensure_ascii=False)
+    return content.encode() if isinstance(content, str) else content
+
+
+def tar_bytes(members, form=tarfile.PAX_FORMAT):
+    """A tar of a dict, or pairs, of names and what `write` takes."""
+    output = io.BytesIO()
+    with tarfile.open(fileobj=output, mode="w", format=form) as archive:
+        for name, content in members.items() if isinstance(members, dict) else members:
+            entry = tarfile.TarInfo(name)
+            entry.size = len(as_bytes(content))
+            archive.addfile(entry, io.BytesIO(as_bytes(content)))
+    return output.getvalue()
+
+
+def write_tar(folder, name, members):
+    return write(folder, name, tar_bytes(members))
 
 
 def write(folder, name, content=""):
     """Writes text, bytes, or anything else as JSON, and returns the path."""
-    if not isinstance(content, str | bytes):
-        content = json.dumps(content, ensure_ascii=False)
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    path.write_bytes(as_bytes(content))
     return str(path)
 
 
@@ -27,6 +52,12 @@ def json_lines(*records):
 def values(rows):
     """The columns as lists, with None for NaN so that they compare."""
     return {name: [None if v != v else v for v in column.tolist()] for name, column in rows.columns.items()}
+
+
+def contents(rows, column="path"):
+    """The bytes of each row's files, joined by a plus sign."""
+    cells = rows.take(np.arange(len(rows)))[column]
+    return [b"+".join(find_blob(path).read() for path in cell.split(PATH_SEPARATOR) if path) for cell in cells]
 
 
 TRIANGLE = [[1, 2, 9, 2, 9, 8]]

@@ -11,10 +11,11 @@ from mmpre.errors import ManifestError, check_choice
 from mmpre.manifests import names
 from mmpre.manifests.forms import Path, open_table
 from mmpre.manifests.labels import Labels, class_fields, infer_classes, label_ids, read_classes
-from mmpre.manifests.problems import raising_problems, show
+from mmpre.manifests.problems import logger, raising_problems, show
 from mmpre.manifests.rows import Rows, canonical_split
 from mmpre.manifests.settings import with_saved_settings
 from mmpre.manifests.table import ColumnMap, Table, objects, split_name
+from mmpre.manifests.tar_rows import split_path
 from mmpre.manifests.text import read_text, split_lines
 
 _OFFSET_COLUMNS = ("offset_sec", "vstart_sec", "oos_target")
@@ -42,6 +43,7 @@ def read_av_clips(
     columns: ColumnMap | None = None,
     form: str | None = None,
     offsets: Path | Sequence[Path] = (),
+    on_missing_offset: str = "raise",
     exclude: Path | Sequence[Path] = (),
     label_file: Path | None = None,
     sparse_classes: Path | None = None,
@@ -56,6 +58,7 @@ def read_av_clips(
         columns: The manifest's names for the columns, such as {"path": "video"}.
         form: "general", "vggsound" or "audioset". By default it is told from the content.
         offsets: Fixed-offset files, or folders of them, to join to the rows outside training.
+        on_missing_offset: For a clip that `offsets` lacks: "raise"; "drop" it; or "draw" its offset from the seed.
         exclude: Filter lists of clip ids to drop, or folders of them.
         label_file: A manifest, such as `vggsound.csv`, that gives the labels of a list of ids.
         sparse_classes: A table of `class` and `is_sparse`. Only the classes marked "y" are kept, and numbered afresh.
@@ -66,6 +69,7 @@ def read_av_clips(
     """
     if form is not None:
         check_choice("form", form, _FORMS)
+    check_choice("on_missing_offset", on_missing_offset, ("raise", "drop", "draw"))
     dropped = _read_filters(exclude)
     table = _without(_open(manifest, root, columns, form), dropped)
     labelled = table
@@ -86,10 +90,11 @@ def read_av_clips(
     classes = infer_classes(labelled) if labels is None else read_classes(labels)
 
     table = table.select(split)
-    paths = table.paths()
     fixed = _offsets(table)
     if offsets and canonical_split(split) != "train":
         _join_offsets(table, fixed, _read_offsets(offsets))
+        table, fixed = _settle_missing_offsets(table, fixed, on_missing_offset)
+    paths = table.paths()
     values = {"id": table.ids(paths), "path": paths, "label": label_ids(table, classes)}
     return table.rows(values | table.time_range() | fixed, **class_fields(classes))
 
@@ -169,9 +174,9 @@ def _clip_ids(table: Table) -> list[str]:
 
 
 def _aliases(table: Table) -> Iterator[tuple[str, ...]]:
-    """Gives the names by which a side file may know each row: its id, its path, and its path without the folders."""
+    """Gives the names by which a side file may know each row: its id, its path, its key in a tar, its bare name."""
     for given, clip in zip(table.text("id"), _clip_ids(table), strict=True):
-        yield _clip_id(given) or clip, clip, clip.rpartition("/")[2]
+        yield _clip_id(given) or clip, clip, split_path(clip)[1] or clip, clip.rpartition("/")[2]
 
 
 def _keep(table: Table, keep: Sequence[bool] | np.ndarray, condition: str) -> Table:
@@ -258,13 +263,35 @@ def _read_offsets(offsets: Path | Sequence[Path]) -> dict[str, np.ndarray]:
 
 
 def _join_offsets(table: Table, fixed: dict[str, np.ndarray], by_clip: dict[str, np.ndarray]) -> None:
-    """Fills `fixed` from `by_clip`. A row left without would get a random offset, and scores would not compare."""
+    """Fills `fixed` from `by_clip`."""
     absent = np.full(len(_OFFSET_COLUMNS), np.nan)
     joined = np.array([next((by_clip[name] for name in row if name in by_clip), absent) for row in _aliases(table)])
     own = np.stack(list(fixed.values()), axis=1)
     has_own, found, paths = ~np.isnan(own[:, 0]), ~np.isnan(joined[:, 0]), table.paths()
-    remedy = "Add it, drop the clip with `exclude`, or use the offsets file as the manifest."
-    table.reject(~has_own & ~found, "bad_offset", "{} has no fixed offset in `offsets`.", remedy, paths)
     differs = has_own & found & (own[:, :2] != joined[:, :2]).any(axis=1)
     table.reject(differs, "bad_offset", "the fixed offset of {} conflicts with that in `offsets`.", "Keep one.", paths)
     fixed.update(zip(_OFFSET_COLUMNS, np.where(np.isnan(own), joined, own).T.copy(), strict=True))
+
+
+def _settle_missing_offsets(
+    table: Table, fixed: dict[str, np.ndarray], choice: str
+) -> tuple[Table, dict[str, np.ndarray]]:
+    """Deals with the rows left without an offset. Unless the user chose so, scores would silently not compare."""
+    missing, paths = np.isnan(fixed["offset_sec"]) & ~table.bad, table.paths()
+    if choice == "raise":
+        remedy = (
+            "Add it, or bind read_av_clips.on_missing_offset to 'drop' to leave such clips out, or to 'draw' to give "
+            "them random offsets."
+        )
+        table.reject(missing, "bad_offset", "{} has no fixed offset in `offsets`.", remedy, paths)
+    elif missing.all():
+        raise ManifestError(
+            f"{table.manifest}: no row has an offset in `offsets`. Check that the files belong together."
+        )
+    elif missing.any():
+        fate = "are left out" if choice == "drop" else "get random ones"
+        message = "%s: %d of %d clips, such as %s, have no fixed offset in `offsets`, and %s."
+        logger.warning(message, table.manifest, missing.sum(), len(table), show(paths[missing.argmax()]), fate)
+        if choice == "drop":
+            return table.where(~missing), {name: column[~missing] for name, column in fixed.items()}
+    return table, fixed

@@ -11,11 +11,12 @@ from typing import Any
 
 from mmpre import storage
 from mmpre.errors import ConfigError
-from mmpre.manifests import coco, documents, folders, pickles
-from mmpre.manifests.forms import Path
-from mmpre.manifests.problems import EmptySplitError
+from mmpre.manifests import coco, documents, pickles
+from mmpre.manifests.forms import Path, open_listing
+from mmpre.manifests.problems import EmptySplitError, collect_problems
 from mmpre.manifests.rows import SPLITS, Rows
 from mmpre.manifests.settings import save_settings
+from mmpre.manifests.tar_names import is_tar
 from mmpre.manifests.text import parse_json, read_text, split_lines
 
 
@@ -35,7 +36,7 @@ def read_splits(read: Callable[[str], Rows]) -> dict[str, Rows]:
 
 
 def write_cleaned(rows: Rows, lines: Iterable[int], destination: Path) -> None:
-    """Writes a copy of a manifest without some rows, in the manifest's own format; a folder becomes CSV or JSON.
+    """Writes a copy of a manifest without some rows, in the manifest's own format; a folder or tars become a list.
 
     Other splits and other columns are kept. The reader that gave `rows` reads the copy to the same remaining rows,
     files and label ids, wherever the copy lies: what that takes is saved beside it, as `<destination>.mmpre.json`.
@@ -58,8 +59,8 @@ def _copy(rows: Rows, dropped: Collection[int], destination: str) -> bytes:
     form = rows.layout.form
     if form == "pickle":
         return pickle.dumps(_without(pickles.read_pickle(rows.manifest), dropped), protocol=4)
-    if form == "folder":
-        return _list_folder(rows, dropped, destination).encode()
+    if form in ("folder", "tar"):
+        return _listing(rows, dropped, destination).encode()
     if form == "delimited" and documents.text_form("path", destination) != form:
         raise ConfigError(
             f"The cleaned manifest is not JSON, like {rows.manifest}. Give {destination} the same suffix."
@@ -100,12 +101,20 @@ def _cleaned_document(document: Any, manifest: str, dropped: Collection[int]) ->
     return document
 
 
-def _list_folder(rows: Rows, dropped: Collection[int], destination: str) -> str:
-    cells = folders.read_folder(rows.manifest, rows.layout.media).cells
-    records = _without(list(zip(*cells.values(), strict=True)), dropped)
+def _listing(rows: Rows, dropped: Collection[int], destination: str) -> str:
+    """Returns CSV or JSON, by the destination's suffix. Its paths lead into the tars, which stay as they are."""
+    if is_tar(destination):
+        raise ConfigError(f"The cleaned manifest is a list of files, not a tar. Give {destination} the suffix .jsonl.")
+    with collect_problems():
+        table = open_listing(rows.manifest, rows.layout)
+    cells = table.cells
+    records = [
+        record for line, *record in zip(table.lines.tolist(), *cells.values(), strict=True) if line not in dropped
+    ]
     if documents.text_form("path", destination) != "delimited":
         lines = [json.dumps(dict(zip(cells, record, strict=True))) for record in records]
         return "[" + ",\n".join(lines) + "]\n" if destination.lower().endswith(".json") else "\n".join(lines) + "\n"
     output = io.StringIO()
-    csv.writer(output, lineterminator="\n").writerows([list(cells), *records])
+    flat = ([json.dumps(cell) if isinstance(cell, list | dict) else cell for cell in record] for record in records)
+    csv.writer(output, lineterminator="\n").writerows([list(cells), *flat])
     return output.getvalue()

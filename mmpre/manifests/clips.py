@@ -14,7 +14,7 @@ from mmpre.errors import ConfigError, ManifestError, check_choice, suggest
 from mmpre.manifests import names
 from mmpre.manifests.forms import Path, open_table
 from mmpre.manifests.labels import Classes, Labels, class_fields, infer_classes, label_ids, read_classes
-from mmpre.manifests.problems import logger
+from mmpre.manifests.problems import logger, show
 from mmpre.manifests.rows import Rows
 from mmpre.manifests.settings import with_saved_settings
 from mmpre.manifests.table import ColumnMap, Table, objects, whole_number
@@ -90,9 +90,16 @@ def read_clips(
     paths = table.paths()
     ids = label_ids(table, classes, first_number=int(form == "ucf101"))
     unlabelled = table.text("label") == ""
-    if not unlabelled.all():
-        remedy = "Give it one (-1 means none), or set the reader's `columns` to {'label': None} to use no labels."
-        table.reject(unlabelled, "bad_label", "{} has no label, though other rows do.", remedy, paths)
+    if unlabelled.any() and not unlabelled.all():
+        first = unlabelled.argmax()
+        logger.warning(
+            "%s:%d: %s has no label, though other rows do. Such rows (%d here) get -1, and are bad where a recipe "
+            "trains on labels.",
+            table.manifest,
+            table.lines[first],
+            show(paths[first]),
+            unlabelled.sum(),
+        )
     values = {"id": table.ids(paths), "path": paths, "label": ids, "frame_count": table.counts("frame_count")}
     # Only a UCF101 list can look like another form once it has lost rows or its name.
     settled = form if form == "ucf101" or _has_ucf_paths(table) else None

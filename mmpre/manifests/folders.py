@@ -7,7 +7,7 @@ import numpy as np
 
 from mmpre import storage
 from mmpre.errors import ManifestError
-from mmpre.manifests import names
+from mmpre.manifests import names, tar_names
 from mmpre.manifests.problems import logger
 from mmpre.manifests.rows import Layout
 from mmpre.manifests.table import Table, objects, split_name
@@ -16,7 +16,13 @@ _SUFFIXES = {"clips": names.VIDEO_SUFFIXES, "videos": names.VIDEO_SUFFIXES, "ima
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
-def read_folder(folder: str, media: str) -> Table:
+def list_files(folder: str, media: str) -> tuple[list[str], list[str]]:
+    """Returns the media files and the tars under `folder`, in sorted order. Of a folder of frames, just the first."""
+    files = list(_walk(folder, "", frozenset(), every_image=media == "images"))
+    return [path for path in files if not tar_names.is_tar(path)], list(filter(tar_names.is_tar, files))
+
+
+def read_folder(folder: str, media: str, files: list[str]) -> Table:
     """Returns a row for each item under `folder`, in sorted order.
 
     The layout is `[split/][class/].../item`: top folders named like splits give `split`, and the next level `label`.
@@ -24,8 +30,8 @@ def read_folder(folder: str, media: str) -> Table:
     Args:
         folder: The manifest, and the table's root.
         media: "videos", "images", or "clips": videos, or where there are none, folders of frames.
+        files: The media files from `list_files`.
     """
-    files = list(_walk(folder, "", frozenset(), every_image=media == "images"))
     paths = [path for path in files if path.lower().endswith(_SUFFIXES[media])]
     if media == "clips" and not paths:
         paths = [os.path.dirname(path) or "." for path in files]
@@ -46,7 +52,7 @@ def read_folder(folder: str, media: str) -> Table:
 
 
 def _walk(folder: str, prefix: str, above: frozenset[str], *, every_image: bool) -> Iterator[str]:
-    """Gives the media files below `folder`; without `every_image`, just the first image of each folder."""
+    """Gives the media files and tars below `folder`; without `every_image`, just the first image of each folder."""
     real = folder if storage.is_remote(folder) else os.path.realpath(folder)
     if real in above:  # A link back up.
         return
@@ -66,3 +72,5 @@ def _walk(folder: str, prefix: str, above: frozenset[str], *, every_image: bool)
             wants_image = every_image
         elif storage.is_folder(inner := storage.join(folder, name)):
             yield from _walk(inner, f"{prefix}{name}/", above | {real}, every_image=every_image)
+        elif tar_names.is_tar(name):
+            yield prefix + name

@@ -27,6 +27,7 @@ class Problem:
             "bad_offset", "bad_text" or "bad_annotation".
         cause: What was found, as a sentence.
         remedy: What to do, as a sentence.
+        sample: The row's shard and key, if it is a sample of a tar, which has no lines to look up.
     """
 
     manifest: str
@@ -35,9 +36,11 @@ class Problem:
     kind: str
     cause: str
     remedy: str
+    sample: str = ""
 
     def __str__(self) -> str:
-        return f"{self.manifest}:{self.line}: {self.cause} {self.remedy}"
+        sample = f" {self.sample}:" if self.sample else ""
+        return f"{self.manifest}:{self.line}:{sample} {self.cause} {self.remedy}"
 
 
 class RowError(Exception):

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmpre import storage
 from mmpre.errors import ManifestError
-from mmpre.manifests import coco, documents, names, pickles
+from mmpre.manifests import coco, documents, folders, names, pickles, tar_names
 from mmpre.manifests.forms import Path, open_table
 from mmpre.manifests.labels import Labels, class_fields, infer_classes, label_ids, read_classes
 from mmpre.manifests.problems import EmptySplitError, RowError, show
@@ -58,7 +58,7 @@ def read_referring(
         table = _select(table, split, test_split)
         _join_instances(table, settings["instances"])
         coco.find_images(table, root_given=root is not None)
-    elif "img_name" in table and "segment_id" in table:
+    elif table.layout.form != "tar" and "img_name" in table and "segment_id" in table:
         table.cells = {_PREPARED.get(name, name): cells for name, cells in table.cells.items()}
         coco.find_images(table, root_given=root is not None)
         settings["masks"] = os.fspath(masks or _find_masks(table))
@@ -144,12 +144,14 @@ def _preparer(document: Any, path: str) -> Callable[[dict[str, Any]], dict[str, 
 
 
 def _open(manifest: str, root: Path | None, columns: ColumnMap | None) -> Table:
-    if storage.is_folder(manifest):
+    is_folder = storage.is_folder(manifest)
+    if is_folder and ((listed := folders.list_files(manifest, "images"))[0] or not listed[1]):
         raise ManifestError(
-            f"{manifest}: is a folder, which gives no sentences. Name a file in it, such as refs(unc).p."
+            f"{manifest}: is a folder, which gives no sentences. Name a file in it, such as refs(unc).p, or its tars."
         )
-    if not pickles.is_pickle(manifest):
-        return open_table(manifest, root, headings=[*_COLUMNS, "sentences"], columns=columns, read_document=_read_json)
+    if is_folder or tar_names.names_tars(manifest) or not pickles.is_pickle(manifest):
+        headings = [*_COLUMNS, "sentences"]
+        return open_table(manifest, root, headings=headings, columns=columns, media="images", read_document=_read_json)
     refs = pickles.read_pickle(manifest)
     if not isinstance(refs, list) or not any(isinstance(ref, dict) and _is_refs(ref) for ref in refs):
         raise ManifestError(f"{manifest}: does not hold a list of refs. Name RefCOCO's refs(unc).p or the like.")

@@ -29,11 +29,13 @@ class Layout:
     """How a manifest is written.
 
     Attributes:
-        form: "delimited", "json", "json_lines", "pickle" or "folder".
+        form: "delimited", "json", "json_lines", "pickle", "folder" or "tar".
         has_header: False if the columns of a delimited file have no names.
         delimiter: What separates its cells.
         quoted: Whether its cells may be in quotation marks, and so span lines.
-        media: What was looked for in a folder: "clips", "videos" or "images".
+        media: What was looked for in a folder or in tars: "clips", "videos" or "images".
+        headings: The columns that the members of tars could fill.
+        mapped: The pairs of a column and the kind of member, or JSON key, that the user chose for it in tars.
     """
 
     form: str = "json"
@@ -41,6 +43,8 @@ class Layout:
     delimiter: str = ""
     quoted: bool = False
     media: str = ""
+    headings: tuple[str, ...] = ()
+    mapped: tuple[tuple[str, str], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

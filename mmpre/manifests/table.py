@@ -17,6 +17,7 @@ from mmpre import limits
 from mmpre.errors import ConfigError, ManifestError, suggest
 from mmpre.manifests.problems import EmptySplitError, Problem, RowError, logger, report, show
 from mmpre.manifests.rows import SPLITS, Layout, Rows, canonical_split
+from mmpre.manifests.tar_rows import Places
 from mmpre.manifests.text import load_json
 
 # A reader's name for a column -> the manifest's name for it, its number from 1, or None to ignore it.
@@ -112,6 +113,7 @@ class Table:
             value, and None where a row lacks the key.
         lines: int64. Each row's line, or entry, from 1.
         layout: How the manifest is written. Columns without a header are named "1", "2", ...
+        places: Where the members of the tars that have been read lie.
         bad: bool. The rows that have been reported.
     """
 
@@ -120,6 +122,7 @@ class Table:
     cells: dict[str, np.ndarray]
     lines: np.ndarray
     layout: Layout = dataclasses.field(default_factory=Layout)
+    places: Places = dataclasses.field(default_factory=Places)
     bad: np.ndarray = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -215,8 +218,11 @@ class Table:
     def _report(self, row: int, error: RowError) -> None:
         self.bad[row] = True
         path = self.cells["path"][row] if "path" in self else ""
+        if self.layout.form == "tar" and not isinstance(path, str):
+            path = path[0] if path else str(self.raw("id")[row])
         path = path if isinstance(path, str) else ""
-        report(Problem(self.manifest, int(self.lines[row]), path, error.kind, error.cause, error.remedy))
+        sample = path if self.layout.form == "tar" else ""
+        report(Problem(self.manifest, int(self.lines[row]), path, error.kind, error.cause, error.remedy, sample))
 
     def map(self, convert: Callable[..., Any], *columns: Iterable[Any], placeholder: Any = "") -> np.ndarray:
         """Returns `convert` of each row's cells, as an object array. Reports the rows at which it raises RowError."""
@@ -315,10 +321,14 @@ class Table:
 
     def rows(self, columns: Mapping[str, np.ndarray], **fields: Any) -> Rows:
         """Returns the reader's result: `columns` without the bad rows. `fields` are further fields of Rows."""
+        files = [columns[name] for name in fields.get("file_columns", Rows.file_columns)]
+        self.places.add_named(self.root, files)
+        in_tars = self.map(self.places.look_up, *files) if self.places else None
         good = ~self.bad if self.bad.any() else slice(None)
         kept = {name: column[good] for name, column in columns.items()}
         fields |= {"has_splits": "split" in self, "layout": self.layout}
-        return Rows(kept, self.lines[good], self.manifest, self.root, **fields)
+        rows = Rows(kept, self.lines[good], self.manifest, self.root, **fields)
+        return rows if in_tars is None else self.places.attach(rows, in_tars[good])
 
 
 def _literal(cell: str, max_depth: int) -> Any:

@@ -62,9 +62,13 @@ def read_text(path: str) -> str:
     European, and is refused otherwise.
     """
     data = read_bytes(path, _HEAD_BYTES)
-    encoding = _encoding(path, data)  # Before the rest is read: this may be a long video, named by mistake.
-    if len(data) == _HEAD_BYTES:
-        data = read_bytes(path)
+    _encoding(path, data)  # Before the rest is read: this may be a long video, named by mistake.
+    return decode_text(read_bytes(path) if len(data) == _HEAD_BYTES else data, path)
+
+
+def decode_text(data: bytes, path: str) -> str:
+    """Returns what `read_text` does, from the file's bytes."""
+    encoding = _encoding(path, data[:_HEAD_BYTES])
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -88,6 +92,8 @@ def _encoding(path: str, head: bytes) -> str:
             raise ManifestError(f"{path}: {description}")
     if b"\0" not in head:
         return "utf-8"
+    if head[257:262] == b"ustar":
+        raise ManifestError(f"{path}: is a tar file. To read it as a WebDataset shard, give it the suffix .tar.")
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
         return "utf-16-be" if even > odd else "utf-16-le"

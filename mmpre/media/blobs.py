@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import zlib
 from collections.abc import Iterator
 
 from mmpre import storage
@@ -10,6 +11,7 @@ from mmpre.errors import MediaError, StorageError
 from mmpre.media.clips import truncated
 
 _KEPT_BLOCKS = 4
+_TAR_HEADER_BYTES = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +43,23 @@ class Blob:
         if len(data) < length:
             raise truncated(self.name, "it is shorter than when it was indexed")
         return data
+
+
+@dataclasses.dataclass(frozen=True)
+class TarMember(Blob):
+    """A file in a tar. A read from its start takes its header along, which shows whether it still lies there."""
+
+    header_checksum: int = 0
+
+    def read(self, start: int = 0, length: int | None = None) -> bytes:
+        if start:
+            return super().read(start, length)
+        wanted = max(0, min(self.size, self.size if length is None else length))
+        data = Blob(self.name, self.source, _TAR_HEADER_BYTES + wanted, self.start - _TAR_HEADER_BYTES).read()
+        if zlib.crc32(data[:_TAR_HEADER_BYTES]) != self.header_checksum:
+            cause = "its tar has changed since it was indexed. Run `touch` on the tar and start again to index it anew."
+            raise MediaError(self.name, cause, "corrupt")
+        return data[_TAR_HEADER_BYTES:]
 
 
 class BlobFile:

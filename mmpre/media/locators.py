@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from mmpre import storage
 from mmpre.errors import MediaError
-from mmpre.media.blobs import Blob, reading
+from mmpre.media.blobs import Blob, TarMember, reading
 from mmpre.media.clips import Clip
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Blob
@@ -16,7 +16,23 @@ Opener = Callable[[str], bytes | Blob | Clip]
 CLIP_SUFFIXES = (".mp4", ".webm", ".mkv", ".avi", ".mov", ".wav", ".flac", ".mp3")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 
-_openers: dict[str, Opener] = {}
+# Messages leave out what stands between two of these, so a locator shows as the path that it stands for.
+HIDDEN = "\x1e"
+_TAR_PREFIX = f"{HIDDEN}tar:"
+
+
+def tar_locator(tar: str, start: int, size: int, header_checksum: int, name: str) -> str:
+    """Returns what stands for a member of a tar. Any process can read it, without the tar's index."""
+    return f"{_TAR_PREFIX}{start},{size},{header_checksum},{tar}{HIDDEN}{name}"
+
+
+def _open_tar_member(locator: str) -> Blob:
+    place, _, name = locator.removeprefix(_TAR_PREFIX).partition(HIDDEN)
+    start, size, header_checksum, tar = place.split(",", 3)
+    return TarMember(name, tar, int(size), int(start), int(header_checksum))
+
+
+_openers: dict[str, Opener] = {_TAR_PREFIX: _open_tar_member}
 
 
 def register_scheme(prefix: str, opener: Opener) -> None:

@@ -65,6 +65,19 @@ def test_bad_offsets(tmp_path, manifest, offsets, message):
         )
 
 
+def test_a_clip_without_an_offset_can_be_dropped_or_drawn(tmp_path, caplog):
+    path, offsets = write(tmp_path, "m.csv", "a\nb\nc\n"), write(tmp_path, "o.csv", HEADER + "a,1,2\nc,-1,3\n")
+    with pytest.raises(ManifestError, match=r"read_av_clips\.on_missing_offset to 'drop'"):
+        read_av_clips(path, split="test", offsets=offsets)
+    rows = read_av_clips(path, split="test", offsets=offsets, on_missing_offset="drop")
+    assert (values(rows)["id"], values(rows)["offset_sec"], rows.lines.tolist()) == (["a", "c"], [1, -1], [1, 3])
+    assert "1 of 3 clips, such as 'b', have no fixed offset in `offsets`, and are left out" in caplog.text
+    rows = read_av_clips(path, split="test", offsets=offsets, on_missing_offset="draw")
+    assert values(rows)["offset_sec"] == [1, None, -1]
+    with pytest.raises(ManifestError, match="no row has an offset"):
+        read_av_clips(write(tmp_path, "m.csv", "b\n"), split="test", offsets=offsets, on_missing_offset="draw")
+
+
 def test_the_sparse_clean_file_keeps_clips_in_sync(tmp_path):
     text = "dataset_name,video_id,vstart_sec,offset_sec,is_sync\nv,a,4.64,-1.0,1\nv,b,0.12,1.2,0\n"
     found = values(read_av_clips(write(tmp_path, "clean.csv", text), split="test"))

@@ -13,6 +13,20 @@ def test_folder_lists_keep_digits_as_text(tmp_path):
     assert (found["id"], found["frame_count"], found["label"]) == (["007"], [30], [3])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\na.mp4,1\nb.mp4,\nc.mp4,0\n",
+        "path,label\na.mp4,run\nb.mp4\nc.mp4,hop\n",
+        "\na.mp4,run\nb.mp4,\nc.mp4,hop\n",
+        '\n{"path": "a.mp4", "label": 1}\n{"path": "b.mp4"}\n{"path": "c.mp4", "label": 0}\n',
+    ],
+)
+def test_a_blank_label_among_others_is_none(tmp_path, caplog, text):
+    assert values(read_clips(write(tmp_path, "m.txt", text), split="train"))["label"] == [1, -1, 0]
+    assert "m.txt:3: 'b.mp4' has no label" in caplog.text
+
+
 def test_something_something(tmp_path):
     write(tmp_path, "labels.json", {"Holding something": "0", "Dropping something": "1"})
     entries = [{"id": "42", "label": "dropping a cup", "template": "Dropping [something]", "placeholders": ["a cup"]}]

@@ -77,8 +77,6 @@ def test_the_files_settle_what_a_line_leaves_open(tmp_path, present, path, count
         ("foo,bar\na.mp4,1\n", "has no column 'path', only"),
         ("a.mp4,x,y\n", "has 3 columns and no header"),
         ("1,a.mp4\n2,b.mp4\n", "file name where the label belongs"),
-        ("a.mp4\nb.mp4,1\nc.mp4,2\n", ":1: 'a.mp4' has no label"),
-        ("a 30 1\nb 2\nc 30 3\n", ":2: 'b' has no label"),
         ("a.mp4 1\nb.mp4 2 3\nc.mp4 3\n", ":2: the row has 3 cells"),
         ("path,label\na.mp4,1\nTotal,1\n", ":3: the last row, 'Total', looks like a sum"),
         ("path,label\n#NAME?,1\n", ":2: .* took the name for a formula"),
