@@ -1,4 +1,7 @@
-"""The built-in seqio Tasks. Importing this package registers every family's Tasks and steps."""
+"""The built-in seqio Tasks. Importing this package registers every family's Tasks and steps.
+
+A family's module imports the modules of its steps, which registers them with gin, and names its sources and recipes.
+"""
 
 import importlib
 import pkgutil

@@ -2,7 +2,7 @@
 
 from mmpre.manifests.av_sync import read_av_clips
 from mmpre.pipeline.task import register_task
-from mmpre.preprocessors import (  # noqa: F401  Importing a step registers it with gin.
+from mmpre.preprocessors import (  # noqa: F401
     audio_effects,
     clips,
     color,
@@ -16,5 +16,6 @@ from mmpre.preprocessors.steps import source
 
 source(read_av_clips)
 
-for _recipe in ("av_sync", "av_syncability", "av_pretrain"):
-    register_task(_recipe)
+register_task("av_sync")
+register_task("av_syncability")
+register_task("av_pretrain")

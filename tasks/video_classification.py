@@ -7,5 +7,7 @@ from mmpre.preprocessors.steps import source
 
 source(read_clips)
 
-for _name in ("ssv2", "ssv2_frames", "kinetics", "kinetics_dense"):
-    register_task(_name)
+register_task("ssv2")
+register_task("ssv2_frames")
+register_task("kinetics")
+register_task("kinetics_dense")

@@ -13,7 +13,7 @@ from mmpre.manifests.coco import read_instances
 from mmpre.manifests.conversations import read_conversations
 from mmpre.pipeline.members import Selection
 from mmpre.pipeline.task import RecipeTask, register_task
-from mmpre.preprocessors import conversations, instances  # noqa: F401
+from mmpre.preprocessors import conversations, instances, sequence_packing  # noqa: F401
 from mmpre.preprocessors.feature_converter import MolmoFeatureConverter, read_lengths
 from mmpre.preprocessors.steps import Step, source
 

@@ -9,7 +9,7 @@ from mmpre.jobs import preview_pixels
 from mmpre.jobs.preview_batches import Slot
 from mmpre.jobs.preview_html import Html, figure, grid, panel, picture, player, tag
 from mmpre.ops import patches
-from mmpre.preprocessors.clips import height_and_width
+from mmpre.ops.geometry import height_and_width
 
 _FLIP_BOOK_FPS = 6  # Sampled frames are far apart, and have no rate of their own.
 _MOST_FRAMES = 16

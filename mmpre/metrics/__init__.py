@@ -1,6 +1,6 @@
 """The families' scores, as clu metrics."""
 
 from mmpre.metrics.multiview import MultiViewAccuracy
-from mmpre.metrics.segmentation import MaskIoU
+from mmpre.metrics.segmentation import LogitIoU, MaskIoU, OverallIoU, SampleIoU
 
-__all__ = ["MaskIoU", "MultiViewAccuracy"]
+__all__ = ["LogitIoU", "MaskIoU", "MultiViewAccuracy", "OverallIoU", "SampleIoU"]

@@ -2,17 +2,16 @@
 
 from typing import Any, Self
 
-import clu.metrics
-import clu.values
 import flax.struct
 import numpy as np
 from scipy.special import softmax
 
 from mmpre.errors import ConfigError
+from mmpre.metrics.batches import NamedScores, valid_slots
 
 
 @flax.struct.dataclass
-class MultiViewAccuracy(clu.metrics.Metric):
+class MultiViewAccuracy(NamedScores):
     """Top-1 and top-5 accuracy in percent.
 
     It is computed on the host, from anything that `np.asarray` takes; call it outside `jax.jit`. Metrics of several
@@ -44,12 +43,12 @@ class MultiViewAccuracy(clu.metrics.Metric):
             crop: Likewise.
         """
         logits, label = np.asarray(logits, np.float64), np.asarray(label, np.int64)
-        valid = np.ones(label.shape, bool) if valid is None else np.asarray(valid, bool)
-        if logits.ndim not in (2, 3) or not label.shape == valid.shape == np.shape(row) == logits.shape[:1]:
+        if logits.ndim not in (2, 3) or not label.shape == np.shape(row) == logits.shape[:1]:
             raise ConfigError(
-                f"The logits have shape {logits.shape}, label {label.shape}, row {np.shape(row)} and valid "
-                f"{valid.shape}. Give [B, classes] or [B, views x crops, classes], and [B] for the others."
+                f"The logits have shape {logits.shape}, label {label.shape} and row {np.shape(row)}. "
+                "Give [B, classes] or [B, views x crops, classes], and [B] for the others."
             )
+        valid = valid_slots(valid, len(logits))
         if (label[valid] >= logits.shape[-1]).any():
             raise ConfigError(f"A label is {label[valid].max()}, but the logits have only {logits.shape[-1]} classes.")
         keys = np.stack(np.broadcast_arrays(*(np.asarray(key, np.int64) for key in (row, view, crop))), axis=1)
@@ -79,6 +78,3 @@ class MultiViewAccuracy(clu.metrics.Metric):
         hits = np.argsort(-probabilities, axis=1, kind="stable")[:, :5] == scores["label"][labelled, None]
         hits &= ~np.isnan(probabilities).any(axis=1, keepdims=True)
         return {f"top{k}": 100 * float(hits[:, :k].any(axis=1).mean()) for k in (1, 5)}
-
-    def compute_value(self) -> dict[str, clu.values.Scalar]:
-        return {name: clu.values.Scalar(score) for name, score in self.compute().items()}

@@ -8,12 +8,12 @@ import dataclasses
 from typing import Any, Self
 
 import clu.metrics
-import clu.values
 import flax.struct
 import numpy as np
 from scipy.special import expit
 
 from mmpre.errors import ConfigError
+from mmpre.metrics.batches import NamedScores, valid_slots
 from mmpre.ops import coco_masks, letterbox
 
 _PRECISION_LEVELS = (50, 60, 70, 80, 90)
@@ -35,7 +35,7 @@ class _Sums(clu.metrics.Metric):
 
 
 @flax.struct.dataclass
-class MaskIoU(_Sums):
+class MaskIoU(_Sums, NamedScores):
     """The published scores: mean IoU and Pr@50 to Pr@90 over sentences, at each image's own size."""
 
     count: Any = 0
@@ -74,7 +74,7 @@ class MaskIoU(_Sums):
             )
         logits = logits.reshape(*sentences.shape, *logits.shape[-2:])
         scores = []
-        for slot in np.flatnonzero(_valid_slots(valid, len(logits))):
+        for slot in np.flatnonzero(valid_slots(valid, len(logits))):
             truth = coco_masks.decode_rle(mask_rle[slot]) != 0
             height, width = truth.shape
             size = round(max(height, width) / float(inverse[slot][0][0]))
@@ -88,12 +88,9 @@ class MaskIoU(_Sums):
         sums = {"iou": self.iou_sum} | {f"pr@{x}": n for x, n in zip(_PRECISION_LEVELS, self.above, strict=True)}
         return {name: _ratio(total, self.count) for name, total in sums.items()}
 
-    def compute_value(self) -> dict[str, clu.values.Scalar]:
-        return _scalars(self.compute())
-
 
 @flax.struct.dataclass
-class LogitIoU(_Sums):
+class LogitIoU(_Sums, NamedScores):
     """Mean IoU and precision in percent, at the resolution of the logits: a cheap score to follow in training."""
 
     count: Any = 0
@@ -112,9 +109,6 @@ class LogitIoU(_Sums):
     def compute(self) -> dict[str, float]:
         """Returns `iou`, and `precision`, the share of samples with an IoU above `pr_iou`; both times 100."""
         return {"iou": 100 * _ratio(self.iou_sum, self.count), "precision": 100 * _ratio(self.above, self.count)}
-
-    def compute_value(self) -> dict[str, clu.values.Scalar]:
-        return _scalars(self.compute())
 
 
 @flax.struct.dataclass
@@ -156,19 +150,12 @@ class OverallIoU(_Sums):
         return float(self.intersection / (self.union + _EPSILON))
 
 
-def _valid_slots(valid: Any, count: int) -> np.ndarray:
-    slots = np.ones(count, bool) if valid is None else np.asarray(valid, bool)
-    if slots.shape != (count,):
-        raise ConfigError(f"`valid` has shape {slots.shape}, but there are logits for {count} slots.")
-    return slots
-
-
 def _flatten(logits: Any, target: Any, valid: Any, threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """Returns the predicted foreground and the target of the valid slots, each [slots, pixels]."""
     logits, target = np.asarray(logits, np.float32), np.asarray(target)
     if len(logits) != len(target) or logits.squeeze().shape != target.squeeze().shape:
         raise ConfigError(f"The logits have shape {logits.shape}, the target {target.shape}. Resize one to the other.")
-    slots, shape = _valid_slots(valid, len(logits)), (len(logits), np.prod(logits.shape[1:], dtype=int))
+    slots, shape = valid_slots(valid, len(logits)), (len(logits), np.prod(logits.shape[1:], dtype=int))
     return expit(logits.reshape(shape)[slots]) >= threshold, target.reshape(shape)[slots]
 
 
@@ -178,7 +165,3 @@ def _iou(predicted: np.ndarray, truth: np.ndarray) -> float:
 
 def _ratio(total: Any, count: Any) -> float:
     return float(total) / float(count) if count else float("nan")
-
-
-def _scalars(scores: dict[str, float]) -> dict[str, clu.values.Scalar]:
-    return {name: clu.values.Scalar(score) for name, score in scores.items()}

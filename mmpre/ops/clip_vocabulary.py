@@ -10,14 +10,11 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 import ftfy
-import numpy as np
 import regex
-import seqio
-import tensorflow as tf
 
 from mmpre import storage
 from mmpre.errors import ConfigError
-from mmpre.ops.kernels import kernel
+from mmpre.ops.vocabularies import KernelVocabulary
 
 PUBLISHED_NAME = "openai/clip-vit-base-patch32"
 
@@ -37,7 +34,7 @@ _SPELLING = {byte: chr(byte) for byte in _PRINTABLE} | {
 _BYTES = {character: byte for byte, character in _SPELLING.items()}
 
 
-class ClipVocabulary(seqio.Vocabulary):
+class ClipVocabulary(KernelVocabulary):
     """CLIP's tokenizer. Text is repaired, HTML-unescaped and lower-cased first.
 
     With n merges the start token (`bos_id`) is 512 + n, and the end token (`eos_id`) follows it. `encode` adds neither.
@@ -56,11 +53,7 @@ class ClipVocabulary(seqio.Vocabulary):
         source = os.path.expanduser(source or "")
         self._source = os.path.abspath(source) if source and "://" not in source else source
         _load(self._source)
-
-    @property
-    def description(self) -> str:
-        """The name from which `build_vocabulary` builds this vocabulary, in any process."""
-        return f"clip-{self._source}" if self._source else "clip"
+        self.description = f"clip-{self._source}" if self._source else "clip"
 
     @property
     def bos_id(self) -> int:
@@ -71,10 +64,6 @@ class ClipVocabulary(seqio.Vocabulary):
         return self._base_vocab_size - 1
 
     @property
-    def unk_id(self) -> None:
-        return None
-
-    @property
     def _base_vocab_size(self) -> int:
         return len(_load(self._source).pieces)
 
@@ -83,16 +72,6 @@ class ClipVocabulary(seqio.Vocabulary):
 
     def _decode(self, ids: Iterable[int]) -> str:
         return _load(self._source).decode(ids)
-
-    def _encode_tf(self, s: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
-        s = tf.convert_to_tensor(s)
-        returns = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.int64)]
-        ids, lengths = _encode_texts(self._source, tf.reshape(s, [-1]), returns=returns)
-        return tf.RaggedTensor.from_row_lengths(ids, lengths) if s.shape.rank else ids
-
-    def _decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
-        ids = tf.convert_to_tensor(ids)
-        return _decode_ids(self._source, ids, returns=tf.TensorSpec(ids.shape[:-1], tf.string))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ClipVocabulary) and _load(self._source).pieces == _load(other._source).pieces
@@ -189,17 +168,3 @@ def _read_merges(path: str) -> list[tuple[str, ...]]:
     if not any(second.endswith(_END_OF_WORD) for _, second in merges):
         raise ValueError(f"no merge ends a word with {_END_OF_WORD}, so these are not CLIP's merges")
     return merges
-
-
-@kernel("clip_encode")
-def _encode_texts(source: str, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = [_load(source).encode(text.decode(errors="replace")) for text in texts]
-    return np.fromiter(itertools.chain(*rows), np.int32), np.fromiter(map(len, rows), np.int64)
-
-
-@kernel("clip_decode")
-def _decode_ids(source: str, ids: np.ndarray) -> np.ndarray:
-    texts = np.empty(ids.shape[:-1], object)
-    for index in np.ndindex(texts.shape):
-        texts[index] = _load(source).decode(ids[index].tolist()).encode()
-    return texts

@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from mmpre.ops.arithmetic import as_float64, divide
+
 # Given the bounds and the name of a choice, returns an integer between them, both included.
 Draw = Callable[[Any, Any, str], Any]
 
@@ -14,7 +16,7 @@ _DEFAULT_RATE = 30.0
 
 def snap_fps(fps: Any) -> tf.Tensor:
     """Returns the usual rate that is the floor or ceiling of `fps`, else `fps` rounded, and 30 for 0. float64."""
-    fps = tf.cast(tf.convert_to_tensor(fps, dtype_hint=tf.float64), tf.float64)
+    fps = as_float64(fps)
     usual = tf.constant(_USUAL_RATES, tf.float64)
     near = tf.reduce_max(tf.where(tf.abs(fps[..., None] - usual) < 1, usual, 0), axis=-1)
     snapped = tf.where(near > 0, near, tf.round(fps))
@@ -23,8 +25,8 @@ def snap_fps(fps: Any) -> tf.Tensor:
 
 def frames_per_interval(milliseconds: Any, fps: Any) -> tf.Tensor:
     """Returns the frames, int32 and at least 1, that a time spans at the snapped rate. The arguments broadcast."""
-    milliseconds = tf.cast(tf.convert_to_tensor(milliseconds, dtype_hint=tf.float64), tf.float64)
-    return tf.maximum(tf.cast(tf.round(milliseconds / (1 / snap_fps(fps) * 1000)), tf.int32), 1)
+    frames = divide(milliseconds, divide(1, snap_fps(fps)) * 1000)
+    return tf.maximum(tf.cast(tf.round(frames), tf.int32), 1)
 
 
 def context_target_indices(

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.ops import buffers
+from mmpre.ops.arithmetic import divide
 from mmpre.ops.kernels import kernel
-from mmpre.ops.timing import as_float64
 
 
 def resize_bilinear(frames: tf.Tensor, height: Any, width: Any, *, antialias: bool = False) -> tf.Tensor:
@@ -47,8 +47,9 @@ def _resize(frames: np.ndarray, height: int, width: int) -> np.ndarray:
 def letterbox(frames: tf.Tensor, height: int, width: int, *, antialias: bool = False) -> tf.Tensor:
     """Resizes to fit in height x width, and pads with black. An odd pixel of padding goes to the bottom or right."""
     frames = tf.convert_to_tensor(frames)
-    ratio = as_float64(tf.shape(frames)[-2]) / as_float64(tf.shape(frames)[-3])
-    inner = tf.where(ratio > width / height, tf.stack([width / ratio, width]), tf.stack([height, height * ratio]))
+    ratio = divide(tf.shape(frames)[-2], tf.shape(frames)[-3])
+    wide, tall = tf.stack([divide(width, ratio), width]), tf.stack([height, height * ratio])
+    inner = tf.where(ratio > width / height, wide, tall)
     inner = tf.maximum(tf.cast(tf.round(inner), tf.int32), 1)
     spare = [height, width] - inner
     padding = tf.pad(tf.stack([spare // 2, spare - spare // 2], axis=1), [[frames.shape.rank - 3, 1], [0, 0]])

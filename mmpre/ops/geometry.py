@@ -1,17 +1,29 @@
 """Sizes and offsets of resizes and crops. Sizes are int32 (height, width); arithmetic is float64."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from mmpre.errors import ConfigError
 from mmpre.ops import seeds
+from mmpre.ops.arithmetic import as_float64, divide
+
+
+def height_and_width(size: int | Sequence[int], name: str = "size") -> tuple[int, int]:
+    """Returns (height, width) for a setting that is one side or a pair. Raises ConfigError for anything else."""
+    sides = list(size) if isinstance(size, Sequence) else [size, size]
+    if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
+        raise ConfigError(f"{name} must be a positive whole number or a (height, width) pair, not {size!r}.")
+    return int(sides[0]), int(sides[1])
 
 
 def short_side_size(size: Any, short_side: Any) -> tf.Tensor:
     """Returns the size [..., 2] with that short side, and a long side of int(short_side * long / short)."""
     size = tf.cast(size, tf.float64)
     short = tf.reduce_min(size, axis=-1, keepdims=True)
-    return tf.cast(tf.cast(short_side, tf.float64)[..., None] * size / short, tf.int32)
+    return tf.cast(divide(as_float64(short_side)[..., None] * size, short), tf.int32)
 
 
 def center_corner(size: Any, crop_size: Any) -> tf.Tensor:

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops import seeds, timing
-from mmpre.ops.timing import as_float64, to_index, to_seconds
+from mmpre.ops.arithmetic import as_float64
+from mmpre.ops.timing import to_index, to_seconds
 
 # The offsets that viewers do not notice.
 IN_SYNC_SECONDS = (-0.125, 0.045)

@@ -13,6 +13,7 @@ import tensorflow as tf
 from mmpre.errors import ConfigError, DataError, check_choice
 from mmpre.ops import boxes as box_ops
 from mmpre.ops import buffers, pixels, placement, resampling, seeds, shuffling
+from mmpre.ops.geometry import height_and_width
 from mmpre.ops.kernels import kernel
 from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.placement import Placement
@@ -117,14 +118,6 @@ def resize_and_pad(
     return Resized(canvas, real, info, masks, boxes, labels, indices, unfiltered_boxes)
 
 
-def check_size(name: str, size: Any) -> tuple[int, int]:
-    """Returns (height, width) for such a pair or for one side. Raises ConfigError for anything else."""
-    sides = list(size) if isinstance(size, Sequence) else [size, size]
-    if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
-        raise ConfigError(f"{name} must be a positive integer or (height, width), not {size!r}.")
-    return int(sides[0]), int(sides[1])
-
-
 def plan_resize(
     source: Any, size: Sequence[int], jitter: ScaleJitter | None = None, draws: Any = None
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -133,7 +126,7 @@ def plan_resize(
     jitter = jitter or ScaleJitter()
     options = float(jitter.cover_probability), jitter.shrink_both_sides
     returns = [tf.TensorSpec([11], tf.float32), tf.TensorSpec([], tf.float32)]
-    return _plan_resize(source, check_size("size", size), draws, *options, returns=returns)
+    return _plan_resize(source, height_and_width(size), draws, *options, returns=returns)
 
 
 @kernel("plan_padded_resize")
@@ -167,7 +160,7 @@ def place_image(
     The method "random" needs a seed to choose with, and is bilinear without one.
     """
     check_choice("resize method", method, [*METHODS, "random"])
-    size = check_size("size", size)
+    size = height_and_width(size)
     if method == "random" and seed is not None:
 
         def place(image: tf.Tensor, case: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -182,7 +175,7 @@ def place_image(
     top, left, _, _, _, _, _, y, x, *scaled = tf.unstack(tf.cast(info, tf.int32))
     resized = tf.image.resize(tf.image.convert_image_dtype(image, tf.float32), scaled, method, antialias=True)
     cut = tf.clip_by_value(resized[y : y + size[0], x : x + size[1]], 0.0, 1.0)
-    return normalize_image(pad_to_bounding_box(cut, top, left, *size, value=pad_value), mean, std), real
+    return pixels.normalize(pad_to_bounding_box(cut, top, left, *size, value=pad_value), mean, std), real
 
 
 def canvas_colors(mean: PerChannel, std: PerChannel, pad_value: float) -> tuple[np.ndarray, np.ndarray]:
@@ -213,7 +206,7 @@ def place_boxes(boxes: Any, info: tf.Tensor, scale: tf.Tensor, size: Sequence[in
 
 def place_masks(masks: Any, info: tf.Tensor, size: Sequence[int], mask_size: Sequence[int]) -> tf.Tensor:
     """Moves masks [h, w, c] or [n, h, w, c] like their image, padding with 0, and resizes them to `mask_size`."""
-    masks, mask_size = tf.convert_to_tensor(masks), check_size("mask_size", mask_size)
+    masks, mask_size = tf.convert_to_tensor(masks), height_and_width(mask_size, "mask_size")
     if masks.shape.rank not in (3, 4):
         raise ConfigError(f"Masks must be [h, w, c] or [n, h, w, c], not {masks.shape}.")
     returns = tf.TensorSpec([*masks.shape[:-3], *mask_size, masks.shape[-1]], masks.dtype)
@@ -258,15 +251,3 @@ def pad_to_bounding_box(image: Any, top: Any, left: Any, height: Any, width: Any
     sides = [side if isinstance(side, int) else None for side in (height, width)]
     padded = tf.pad(image, margins, constant_values=tf.cast(value, image.dtype))
     return tf.ensure_shape(padded, [*image.shape[:-3], *sides, image.shape[-1]])
-
-
-def normalize_image(image: Any, mean: PerChannel = CLIP_MEAN, std: PerChannel = CLIP_STD) -> tf.Tensor:
-    """Returns (x - mean) / std for [..., 3]. Integers are first converted to float32 in 0..1."""
-    image = tf.convert_to_tensor(image)
-    unit = image if image.dtype.is_floating else tf.image.convert_image_dtype(image, tf.float32)
-    return pixels.normalize(unit, mean, std)
-
-
-def unnormalize_image(image: Any, mean: PerChannel = CLIP_MEAN, std: PerChannel = CLIP_STD) -> tf.Tensor:
-    """Inverts `normalize_image`, to floats in 0..1."""
-    return pixels.unnormalize(image, mean, std)

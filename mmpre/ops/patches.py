@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError
 from mmpre.ops import buffers
+from mmpre.ops.geometry import height_and_width
 from mmpre.ops.kernels import kernel
 
 Patch = int | Sequence[int]
@@ -22,7 +23,7 @@ _CHUNK_VALUES = 96 * 1024  # Standardising reads its values five times, so it wo
 
 def token_grid(shape: Sequence[int], *, tubelet: int, patch: Patch) -> tuple[int, int, int]:
     """Returns the tokens along time, height and width of a clip of shape (T, H, W), which must divide evenly."""
-    sides = (tubelet, *_patch_sides(patch))
+    sides = (tubelet, *height_and_width(patch, "patch"))
     if min(sides) < 1 or any(length % side for length, side in zip(shape, sides, strict=True)):
         raise ConfigError(
             f"{shape[0]} frames of {shape[1]}x{shape[2]} pixels do not divide into tubelets of {tubelet} frames and "
@@ -35,7 +36,7 @@ def patchify(video: Any, *, tubelet: int, patch: Patch) -> tf.Tensor:
     """Cuts [B, C, T, H, W] into tokens [B, L, tubelet * p * q * C] of the same dtype. `patch` is p, or (p, q)."""
     video = tf.convert_to_tensor(video)
     token_grid(video.shape[2:], tubelet=tubelet, patch=patch)
-    p, q = _patch_sides(patch)
+    p, q = height_and_width(patch, "patch")
     return einops.rearrange(video, "b c (t u) (h p) (w q) -> b (t h w) (u p q c)", u=tubelet, p=p, q=q)
 
 
@@ -61,7 +62,7 @@ def unpatchify(tokens: Any, *, grid: Sequence[int], patch: Patch, tubelet: int =
         zero_first = tf.pad(tokens, [[0, 0], [1, 0], [0, 0]])
         tokens = tf.gather(zero_first, tf.cumsum(hidden, axis=1) * hidden, batch_dims=1)
     t, h, w = (1, *grid)[-3:]
-    p, q = _patch_sides(patch)
+    p, q = height_and_width(patch, "patch")
     pattern = "b (t h w) (u p q c) -> b c (t u) (h p) (w q)"
     video = einops.rearrange(tokens, pattern, t=t, h=h, w=w, u=tubelet, p=p, q=q)
     return video if len(grid) == 3 else video[:, :, 0]
@@ -83,15 +84,11 @@ def patch_targets(frames: Any, mask: Any, *, length: int, tubelet: int, patch: P
     """
     frames = tf.convert_to_tensor(frames)
     token_grid(frames.shape[:3], tubelet=tubelet, patch=patch)
-    p, q = _patch_sides(patch)
+    p, q = height_and_width(patch, "patch")
     if standardize and tubelet * p * q == 1:
         raise ConfigError("A token of one pixel has no deviation to standardise by. Use a larger patch.")
     returns = tf.TensorSpec([length, tubelet * p * q * frames.shape[3]], tf.float32)
     return _patch_targets(frames, mask, np.array([length, tubelet, p, q]), standardize, returns=returns)
-
-
-def _patch_sides(patch: Patch) -> tuple[int, int]:
-    return (patch[0], patch[1]) if isinstance(patch, Sequence) else (patch, patch)
 
 
 @kernel("patch_targets")

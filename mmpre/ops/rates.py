@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.ops.arithmetic import as_float64, divide
 from mmpre.ops.kernels import kernel
-from mmpre.ops.timing import as_float64, to_seconds
+from mmpre.ops.timing import to_seconds
 
 _ZERO_CROSSINGS = 6
 _ROLLOFF = 0.99
@@ -16,7 +17,7 @@ _ROLLOFF = 0.99
 def resampled_frames(num_frames: Any, *, fps: float, new_fps: float) -> tf.Tensor:
     """Returns int32 [N]: which of `num_frames` frames to show at each tick of the new rate."""
     ratio = fps / new_fps
-    count = tf.math.ceil(to_seconds(fps * to_seconds(num_frames, fps) - 1e-9, ratio))
+    count = tf.math.ceil(divide(fps * to_seconds(num_frames, fps) - 1e-9, ratio))
     # Rounding to float32 first puts a tick that falls a hair before a frame on that frame.
     ticks = tf.cast(as_float64(tf.range(tf.cast(count, tf.int32))) * ratio, tf.float32)
     return tf.minimum(tf.cast(ticks, tf.int32), num_frames - 1)

@@ -1,7 +1,6 @@
 """The kernels of referring segmentation: sentences to tokens, and an image with its mask to the model's square."""
 
 import json
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,11 +82,7 @@ def read_letterboxed(
 
 @kernel("tokenize_sentences")
 def _tokenize(text: str, description: str, length: int, rows: int, start: float) -> tuple[Any, ...]:
-    # CLIP's description is its name.
-    build: Callable[[str], Any] = (
-        vocabularies.build_vocabulary if description.startswith("clip") else vocabularies.vocabulary_from
-    )
-    vocabulary, sentences = build(description), json.loads(text or "[]")
+    vocabulary, sentences = vocabularies.any_vocabulary_from(description), json.loads(text or "[]")
     tokens, mask = np.zeros((rows, length), np.int32), np.zeros((rows, length), bool)
     for row, sentence in enumerate(sentences[int(start * len(sentences)) :][:rows]):
         # JSON can spell half of a surrogate pair, which no tokenizer takes.

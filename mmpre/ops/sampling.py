@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.ops.arithmetic import divide
+
 
 def random_segments(num_frames: Any, length: int, draws: Any) -> tf.Tensor:
     """Returns [..., length]: a frame from each of `length` equal, whole segments, by `draws` [..., length].
@@ -39,14 +41,14 @@ def even_centers(num_frames: Any, length: int) -> tf.Tensor:
 
 def even_views(num_frames: Any, length: int, views: int) -> tf.Tensor:
     """Returns [..., views, length]: evenly spaced frames. View v starts v / views of a spacing late."""
-    spacing = _divide(_column(num_frames)[..., None], length)
-    return tf.cast(_divide(_view_numbers(views) * spacing, views) + spacing * np.arange(length), tf.int32)
+    spacing = divide(_column(num_frames)[..., None], length)
+    return tf.cast(divide(_view_numbers(views) * spacing, views) + spacing * np.arange(length), tf.int32)
 
 
 def random_sparse(num_frames: Any, length: int, draws: Any) -> tf.Tensor:
     """Returns [..., length]: a frame from each of `length` spans, which share their ends, by `draws` [..., length]."""
     last = _column(num_frames) - 1
-    edges = tf.round(_divide(last, length) * np.arange(length + 1))
+    edges = tf.round(divide(last, length) * np.arange(length + 1))
     low, high = edges[..., :-1], edges[..., 1:]
     return tf.cast(tf.minimum(low + tf.floor(draws * (high - low + 1)), last), tf.int32)
 
@@ -54,8 +56,8 @@ def random_sparse(num_frames: Any, length: int, draws: Any) -> tf.Tensor:
 def sparse_views(num_frames: Any, length: int, views: int) -> tf.Tensor:
     """Returns [..., views, length]. View v lies (v + 1) / (views + 1) of the way through each of the spans."""
     last = _column(num_frames)[..., None] - 1
-    span = _divide(last, length)
-    offsets = tf.floor(_divide(span, views + 1) * (_view_numbers(views) + 1))
+    span = divide(last, length)
+    offsets = tf.floor(divide(span, views + 1) * (_view_numbers(views) + 1))
     return tf.cast(tf.minimum(tf.round(span * np.arange(length)) + offsets, last), tf.int32)
 
 
@@ -79,7 +81,7 @@ def _from_window(total: tf.Tensor, length: int, stride: int, start: tf.Tensor) -
     window, steps = length * stride, np.arange(length, dtype=np.float64)
     inside = tf.minimum(steps * (window / max(length - 1, 1)) + start, start + window - 1)
     points = total // stride
-    spread = tf.where(steps < points, tf.minimum(steps * _divide(total, points - 1), total - 1), total - 1)
+    spread = tf.where(steps < points, tf.minimum(steps * divide(total, points - 1), total - 1), total - 1)
     return tf.cast(tf.where(total > window, inside, spread), tf.int32)
 
 
@@ -90,7 +92,7 @@ def dense_views(num_frames: Any, length: int, stride: int, views: int) -> tf.Ten
     """
     total = _column(num_frames)[..., None]
     slack = tf.maximum(total - length * stride, 0)
-    start = slack // 2 if views == 1 else tf.floor(_view_numbers(views) * _divide(slack, views - 1))
+    start = slack // 2 if views == 1 else tf.floor(_view_numbers(views) * divide(slack, views - 1))
     steps = tf.minimum(np.arange(length, dtype=np.float64), (total - 1 - start) // stride)
     return tf.cast(start + steps * stride, tf.int32)
 
@@ -101,8 +103,3 @@ def _column(num_frames: Any) -> tf.Tensor:
 
 def _view_numbers(views: int) -> np.ndarray:
     return np.arange(views, dtype=np.float64)[:, None]
-
-
-def _divide(dividend: tf.Tensor, divisor: Any) -> tf.Tensor:
-    # The graph optimiser turns a plain division by a constant into a product, which can differ in the last bit.
-    return tf.math.divide_no_nan(dividend, tf.cast(divisor, tf.float64))

@@ -8,10 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-
-def as_float64(value: Any) -> tf.Tensor:
-    """Converts to float64. A Python float keeps all its bits, which `tf.cast` alone would round to float32."""
-    return tf.cast(value if tf.is_tensor(value) else tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
+from mmpre.ops.arithmetic import as_float64, divide
 
 
 def to_index(seconds: Any, rate: Any) -> tf.Tensor:
@@ -21,9 +18,7 @@ def to_index(seconds: Any, rate: Any) -> tf.Tensor:
 
 def to_seconds(index: Any, rate: Any) -> tf.Tensor:
     """Returns the float64 time of a frame or sample."""
-    # In a graph, TensorFlow rewrites `x / constant` as `x * (1 / constant)`, which can differ in the last bit. It
-    # leaves this op alone.
-    return tf.math.divide_no_nan(as_float64(index), as_float64(rate))
+    return divide(index, rate)
 
 
 def round_to_hundredths(seconds: Any) -> tf.Tensor:

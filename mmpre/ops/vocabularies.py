@@ -50,15 +50,37 @@ class ImageTokenIds(NamedTuple):
     placeholder: int
 
 
-class TextVocabulary(seqio.Vocabulary):
-    """What the SentencePiece, Hugging Face and JSON vocabularies share. Encoding adds no BOS or EOS; padding is -1.
+class KernelVocabulary(seqio.Vocabulary):
+    """A vocabulary whose graph operations run its own `encode` and `decode` in kernels.
 
     Attributes:
-        description: The text from which `vocabulary_from` builds this vocabulary.
-        adds_space: Whether encoding puts a space before the text by itself.
+        description: The text from which `any_vocabulary_from` builds this vocabulary, in any process.
     """
 
     description: str
+
+    @property
+    def unk_id(self) -> None:
+        return None
+
+    def _decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
+        return _decode_ids(self.description, ids, returns=tf.TensorSpec(ids.shape[:-1], tf.string))
+
+    def _encode_tf(self, s: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+        """Encodes a string to int32 [L], or a vector of strings to ragged rows."""
+        text = tf.convert_to_tensor(s, tf.string)
+        returns = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.int64)]
+        ids, lengths = _encode_texts(self.description, tf.reshape(text, [-1]), returns=returns)
+        return tf.RaggedTensor.from_row_lengths(ids, lengths) if text.shape.rank else ids
+
+
+class TextVocabulary(KernelVocabulary):
+    """What the SentencePiece, Hugging Face and JSON vocabularies share. Encoding adds no BOS or EOS; padding is -1.
+
+    Attributes:
+        adds_space: Whether encoding puts a space before the text by itself.
+    """
+
     adds_space = False
 
     def __init__(self, size: int, bos_id: int | None, eos_id: int | None) -> None:
@@ -80,10 +102,6 @@ class TextVocabulary(seqio.Vocabulary):
     @property
     def pad_id(self) -> int:
         return PAD_ID
-
-    @property
-    def unk_id(self) -> None:
-        return None
 
     @property
     def _base_vocab_size(self) -> int:
@@ -117,16 +135,6 @@ class TextVocabulary(seqio.Vocabulary):
     def decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
         """Decodes ids [..., L] to strings [...], as `decode` does."""
         return self._decode_tf(tf.convert_to_tensor(ids))
-
-    def _decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
-        return _decode_ids(self.description, ids, returns=tf.TensorSpec(ids.shape[:-1], tf.string))
-
-    def _encode_tf(self, s: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
-        """Encodes a string to int32 [L], or a vector of strings to ragged rows."""
-        text = tf.convert_to_tensor(s, tf.string)
-        returns = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.int64)]
-        ids, lengths = _encode_texts(self.description, tf.reshape(text, [-1]), returns=returns)
-        return tf.RaggedTensor.from_row_lengths(ids, lengths) if text.shape.rank else ids
 
     def __reduce__(self) -> tuple[Any, ...]:
         return vocabulary_from, (self.description,)
@@ -257,6 +265,11 @@ def vocabulary_from(description: str) -> TextVocabulary:
         return _load(description)
 
 
+def any_vocabulary_from(description: str) -> seqio.Vocabulary:
+    """As `vocabulary_from`, but also for CLIP's vocabulary, whose description is its name."""
+    return build_vocabulary(description) if description.startswith("clip") else vocabulary_from(description)
+
+
 def write_byte_tokenizer(path: str) -> str:
     """Writes a tokenizer JSON with one token per byte, for trials that need no download, and returns its name."""
     alphabet = ["<pad>", "<s>", "</s>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
@@ -338,7 +351,7 @@ def _quiet_hub() -> Iterator[None]:
 
 @kernel("encode_texts")
 def _encode_texts(description: str, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = [vocabulary_from(description).encode(text.decode(errors="replace")) for text in texts]
+    rows = [any_vocabulary_from(description).encode(text.decode(errors="replace")) for text in texts]
     return np.array([token for row in rows for token in row], np.int32), np.array([len(row) for row in rows], np.int64)
 
 
@@ -346,5 +359,5 @@ def _encode_texts(description: str, texts: np.ndarray) -> tuple[np.ndarray, np.n
 def _decode_ids(description: str, ids: np.ndarray) -> np.ndarray:
     texts = np.empty(ids.shape[:-1], object)
     for index in np.ndindex(texts.shape):
-        texts[index] = vocabulary_from(description).decode(ids[index]).encode()
+        texts[index] = any_vocabulary_from(description).decode(ids[index].tolist()).encode()
     return texts

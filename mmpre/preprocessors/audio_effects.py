@@ -10,7 +10,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from mmpre.ops import audio_effects, seeds
-from mmpre.preprocessors.expectations import SAMPLE_RATE, expect_rates, is_on
+from mmpre.preprocessors.expectations import SAMPLE_RATE, expect_rates
+from mmpre.preprocessors.settings import is_on
 from mmpre.preprocessors.steps import Example, step
 
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from mmpre.ops import color
-from mmpre.preprocessors.expectations import is_on
+from mmpre.preprocessors.settings import is_on
 from mmpre.preprocessors.steps import Example, step
 
 

@@ -15,18 +15,18 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
-from mmpre.manifests.rows import PATH_SEPARATOR
 from mmpre.media import images
-from mmpre.ops import buffers, model_inputs
+from mmpre.ops import buffers, image_sizes, model_inputs
 from mmpre.ops.conversation_tokens import MESSAGE_FORMATS, ConversationEncoder, Tokens
 from mmpre.ops.crop_layout import CropLayout, layout_from
-from mmpre.ops.decoding import attempt
 from mmpre.ops.kernels import kernel
 from mmpre.ops.model_inputs import TOKEN_FEATURES
 from mmpre.ops.padded_resize import canvas_colors
 from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
+from mmpre.preprocessors.expectations import require_after
 from mmpre.preprocessors.sequence_packing import drop_unreadable
+from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, configurable, error_of, reject, require_before, step
 
 _ERROR = tf.TensorSpec([], tf.string)
@@ -82,27 +82,11 @@ def crop_layout(
     return CropLayout(**locals())
 
 
-def _require(example: Example, key: str, earlier_step: str) -> None:
-    if key not in example:
-        raise ConfigError(f"It must come after {earlier_step}. Add that to the recipe, or swap them.")
-
-
-def _paths(cell: str) -> list[str]:
-    return cell.split(PATH_SEPARATOR) if cell else []
-
-
 @step("plan")
 def probe_images(example: Example, *, orient: bool = True) -> Example:
     """Reads the header of each of the row's images. `orient` turns them as their EXIF data says."""
-    returns = [tf.TensorSpec([None, 2], tf.int32), _ERROR]
-    sizes, error = _probe_images(error_of(example), example["path"], orient, returns=returns)
+    sizes, error = image_sizes.probe_sizes(example["path"], error_of(example), orient=orient)
     return {**example, "image_sizes": sizes, "orient": tf.fill(tf.shape(sizes)[:1], bool(orient)), "error": error}
-
-
-@kernel("probe_images")
-def _probe_images(error: str, cell: str, orient: bool) -> tuple[np.ndarray, str]:
-    sizes, error = attempt(error, lambda: [images.image_size(path, orient=orient) for path in _paths(cell)], list)
-    return np.array(sizes, np.int32).reshape(-1, 2), error
 
 
 @step("plan")
@@ -118,7 +102,7 @@ def tokenize_conversation(
 
     See `ConversationEncoder` for the settings.
     """
-    _require(example, "image_sizes", "probe_images")
+    require_after(example, "image_sizes", "probe_images")
     check_choice("message_format", message_format, MESSAGE_FORMATS)
     settings = tokenizer.vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
     count = tf.shape(example["image_sizes"])[0]
@@ -145,7 +129,7 @@ def insert_image_tokens(
     example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, layout: CropLayout = gin.REQUIRED
 ) -> Example:
     """Replaces each placeholder by its image's tokens, and adds `image_input_idx` [crops, cells]."""
-    _require(example, "target_tokens", "tokenize_conversation")
+    require_after(example, "target_tokens", "tokenize_conversation")
     returns = [*_TOKEN_SPECS, tf.TensorSpec([None, layout.cells**2], tf.int32)]
     planned = [example[key] for key in (*TOKEN_FEATURES, "image_sizes")]
     results = _insert_image_tokens(*planned, tokenizer.vocabulary.description, layout.description, returns=returns)
@@ -198,14 +182,13 @@ def fit_sequence(
             sequences are packed; elsewhere that is "cut_answer".
         packs: Whether the recipe packs its training sequences.
     """
-    _require(example, "image_input_idx", "insert_image_tokens")
+    require_after(example, "image_input_idx", "insert_image_tokens")
     require_before(example, "cut_tokens", "another fit_sequence")
     on_long = on_long or ("reject" if training and packs else "cut_answer")
     check_choice("on_long", on_long, ("cut", "cut_answer", "reject"))
-    for name, value in {"length": length, "max_images": max_images, "total_crops": total_crops}.items():
-        if not (isinstance(value, int) and value > 0) and (name, value) != ("total_crops", None):
-            raise ConfigError(f"{name} must be a positive integer, not {value!r}.")
-    crops = total_crops or max_images * layout.most_crops
+    check_counts(length=length, max_images=max_images)
+    crops = max_images * layout.most_crops if total_crops is None else total_crops
+    check_counts(total_crops=crops)
     misfit = model_inputs.find_misfit(example, length, crops, tokenizer.vocabulary.image_token_ids.end)
     message = "{}. SEQUENCE_LENGTH and MAX_IMAGES make more room; a lower crop_layout.max_crops needs less."
     example = reject(example, misfit != "", message, misfit)
@@ -230,7 +213,7 @@ def decode_crops(
 
     `pad_value`, in 0..1, fills the part of a crop that its image does not cover, and is normalised like the pixels.
     """
-    _require(example, "cut_tokens", "fit_sequence")
+    require_after(example, "cut_tokens", "fit_sequence")
     crops = example["image_input_idx"].shape[0]
     patches, values = layout.crop_shape
     returns = [tf.TensorSpec(shape, tf.float32) for shape in ([crops, patches, values], [crops, patches])]
@@ -253,7 +236,8 @@ def _decode_crops(
     pixels = buffers.empty((room, *crops.crop_shape), np.float32)
     masks = np.full(pixels.shape[:2], -1, np.float32)
     failures, filled = [], 0
-    for path, orient, (height, width) in [] if error else zip(_paths(cell), orients, sizes.tolist(), strict=True):
+    planned = [] if error else zip(image_sizes.split_paths(cell), orients, sizes.tolist(), strict=True)
+    for path, orient, (height, width) in planned:
         own = slice(filled, filled + crops.count_crops(crops.select_tiling((height, width))))
         try:
             image = images.read_image(path, orient=orient)

@@ -1,4 +1,4 @@
-"""What the steps for picture with sound check about their settings and their input."""
+"""What steps check about the example that they get. Checks of their settings alone are in `settings`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,12 +6,27 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre.errors import ConfigError
-from mmpre.ops.timing import as_float64
-from mmpre.preprocessors.settings import check_numbers
+from mmpre.ops.arithmetic import as_float64
 from mmpre.preprocessors.steps import Example, reject
 
 FPS = 25.0
 SAMPLE_RATE = 16000
+
+
+def require_after(example: Example, key: str, earlier_step: str) -> None:
+    """Raises ConfigError, at build time, unless `earlier_step` has run, as its feature `key` shows."""
+    if key not in example:
+        raise ConfigError(f"It must come after {earlier_step}. Add that to the recipe, or swap them.")
+
+
+def uint8_pixels(example: Example, key: str) -> tf.Tensor:
+    """Returns the feature `key`. Raises ConfigError, at build time, if an earlier step has made it floats."""
+    if example[key].dtype != tf.uint8:
+        raise ConfigError(
+            f"It takes uint8 pixels, but `{key}` is {example[key].dtype.name} already. "
+            f"Put it before finish_{key}, or whichever step made it so."
+        )
+    return example[key]
 
 
 def expect_rates(example: Example, **rates: float) -> Example:
@@ -29,12 +44,6 @@ def expect_rates(example: Example, **rates: float) -> Example:
             )
             example = reject(example, tf.abs(as_float64(example[key]) - rate) > 1e-3, message, example[key])
     return example
-
-
-def is_on(probability: float) -> bool:
-    """Returns whether a random step can fire at all. Raises ConfigError unless the probability is from 0 to 1."""
-    check_numbers(0, 1, probability=probability)
-    return probability > 0
 
 
 def length_of(values: tf.Tensor, axis: int) -> Any:

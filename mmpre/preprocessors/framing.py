@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from mmpre.ops import framing, geometry, seeds
-from mmpre.preprocessors.clips import height_and_width, narrow_picture, picture_size
-from mmpre.preprocessors.expectations import early, is_on, length_of
+from mmpre.ops.geometry import height_and_width
+from mmpre.preprocessors.clips import narrow_picture, picture_size
+from mmpre.preprocessors.expectations import early, length_of
+from mmpre.preprocessors.settings import is_on
 from mmpre.preprocessors.steps import Example, step
 
 
@@ -27,7 +29,7 @@ def crop_or_zoom(
     """
     height, width = height_and_width(size)
     if is_on(zoom_probability) and training:
-        smaller = height_and_width(zoom_size or [round(side * 6 / 7) for side in (height, width)])
+        smaller = height_and_width(zoom_size or [round(side * 6 / 7) for side in (height, width)], "zoom_size")
         example = {**example, "zoom_to": tf.zeros([height, width, 0], tf.uint8)}  # A shape stays static; see `picture`.
         zoom = seeds.coin(seeds.fold(seed, "zoom"), zoom_probability)
         height, width = tf.unstack(tf.where(zoom, smaller, (height, width)))

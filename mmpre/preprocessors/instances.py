@@ -9,20 +9,21 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from mmpre.errors import ConfigError, DataError, check_choice
-from mmpre.media import images
-from mmpre.ops import boxes, buffers, coco_masks, decoding, padded_resize, sequences
+from mmpre.errors import DataError, check_choice
+from mmpre.ops import boxes, buffers, coco_masks, decoding, image_sizes, padded_resize, sequences
+from mmpre.ops.geometry import height_and_width
 from mmpre.ops.kernels import kernel
 from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.placement import Placement
+from mmpre.preprocessors.expectations import require_after
+from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, error_of, reject, step
 
 _ERROR = tf.TensorSpec([], tf.string)
 
 
 def _canvas_size(example: Example) -> tuple[int, int]:
-    if "canvas" not in example:
-        raise ConfigError("It must come after jitter_scale. Add that to the recipe, or swap them.")
+    require_after(example, "canvas", "jitter_scale")
     return tuple(example["canvas"].shape[:2])
 
 
@@ -43,9 +44,10 @@ def jitter_scale(
 
     In training, if `enabled`, the scale and the cut are random (see `ScaleJitter`). Otherwise the whole image fits.
     """
-    size = padded_resize.check_size("size", size)
+    size = height_and_width(size)
     jitter = padded_resize.ScaleJitter(min_scale, max_scale, cover_probability, shrink_both_sides)
-    source, error = _probe(error_of(example), example["path"], returns=[tf.TensorSpec([2], tf.int32), _ERROR])
+    sizes, error = image_sizes.probe_sizes(example["path"], error_of(example), orient=False)
+    source = tf.concat([sizes, [[1, 1]]], axis=0)[0]  # A bad row has no size of its own.
     stated = tf.cast([example["height"], example["width"]], tf.int32)
     message = "the image is {}x{}, but its annotations are for one of {}x{}. Use the images that they were made for."
     sides = source[1], source[0], stated[1], stated[0]
@@ -54,12 +56,6 @@ def jitter_scale(
     info, scale = padded_resize.plan_resize(source, size, *random)
     # The canvas has no channels yet. Its shape tells later steps the size while the graph is being built.
     return {**example, "image_info": info, "scale": scale, "canvas": tf.zeros([*size, 0])}
-
-
-@kernel("probe_annotated_image")
-def _probe(error: str, path: str) -> tuple[np.ndarray, str]:
-    size, error = decoding.attempt(error, lambda: images.image_size(path, orient=False), lambda: (1, 1))
-    return np.array(size, np.int32), error
 
 
 @step("plan")
@@ -74,8 +70,7 @@ def place_objects(example: Example, *, max_objects: int = 100, crowds: str = "ke
         crowds: "keep" or "drop" the objects that are marked as crowds.
     """
     check_choice("crowds", crowds, ("keep", "drop"))
-    if not isinstance(max_objects, int) or max_objects < 1:
-        raise ConfigError(f"max_objects must be a positive integer, not {max_objects!r}.")
+    check_counts(max_objects=max_objects)
     size, info = _canvas_size(example), example["image_info"]
     returns = [tf.TensorSpec([None, 4], tf.float32), tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.bool)]
     fractions, labels, is_crowd = _read_objects(error_of(example), example["objects"], info[3:5], returns=returns)
@@ -111,10 +106,9 @@ def draw_object_masks(example: Example, *, size: int | Sequence[int] | None = No
 
     `size` defaults to a quarter of the canvas's sides. The mask of an object that has no segmentation is empty.
     """
-    if "object_indices" not in example:
-        raise ConfigError("It needs place_objects among the plan's steps.")
+    require_after(example, "object_indices", "place_objects")
     canvas = _canvas_size(example)
-    size = padded_resize.check_size("size", [-(-side // 4) for side in canvas] if size is None else size)
+    size = height_and_width([-(-side // 4) for side in canvas] if size is None else size)
     plan = [example[key] for key in ("objects", "object_indices", "image_info")]
     returns = [tf.TensorSpec([*example["object_indices"].shape, *size], tf.uint8), _ERROR]
     masks, error = _draw_masks(error_of(example), *plan, canvas, size, returns=returns)

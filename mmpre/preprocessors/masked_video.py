@@ -8,8 +8,10 @@ import tensorflow as tf
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops import context_frames as sampler
 from mmpre.ops import geometry, multiscale_crop, patches, resizing, seeds
+from mmpre.ops.geometry import height_and_width
 from mmpre.ops.token_masks import TokenMasking
-from mmpre.preprocessors.clips import height_and_width, narrow_picture, picture_size
+from mmpre.preprocessors.clips import narrow_picture, picture_size
+from mmpre.preprocessors.expectations import uint8_pixels
 from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, reject, step
 
@@ -122,7 +124,8 @@ def crop_multiscale(
 @step("tensor")
 def stretch_frames(example: Example, *, size: int | Sequence[int] = 224, method: str = "pillow") -> Example:
     """Resizes uint8 `video` to `size`, a side or (height, width), whatever its aspect ratio."""
-    return {**example, "video": resizing.resize_uint8(_frames(example), *height_and_width(size), method=method)}
+    frames = uint8_pixels(example, "video")
+    return {**example, "video": resizing.resize_uint8(frames, *height_and_width(size), method=method)}
 
 
 @step("tensor")
@@ -155,7 +158,7 @@ def mask_patches(
         standardize: Give each channel of each target mean 0 and deviation 1. Otherwise targets are in [0, 1].
     """
     check_counts(tubelet=tubelet)
-    frames, patch = _frames(example), height_and_width(patch)
+    frames, patch = uint8_pixels(example, "video"), height_and_width(patch, "patch")
     if frames.shape.rank != 4 or not frames.shape.is_fully_defined():
         raise ConfigError(
             f"It takes one clip of a fixed length and size, but `video` has shape {frames.shape}. "
@@ -167,9 +170,3 @@ def mask_patches(
     targets = patches.patch_targets(frames, mask, length=length, tubelet=tubelet, patch=patch, standardize=standardize)
     targets_mask = tf.range(length) < tf.math.count_nonzero(mask, dtype=tf.int32)
     return {**example, "mask": mask, "targets": targets, "targets_mask": targets_mask}
-
-
-def _frames(example: Example) -> tf.Tensor:
-    if example["video"].dtype != tf.uint8:
-        raise ConfigError("It takes uint8 frames, so it must come before finish_video. Swap them in the recipe.")
-    return example["video"]

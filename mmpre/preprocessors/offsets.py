@@ -19,10 +19,12 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError
 from mmpre.ops import offsets, seeds, timing
+from mmpre.ops.arithmetic import as_float64
 from mmpre.ops.offsets import Placement, Window
 from mmpre.ops.segments import Segments
 from mmpre.preprocessors.clips import narrow_sound, sound_length
-from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, expect_rates, is_on, length_of
+from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, expect_rates, length_of
+from mmpre.preprocessors.settings import check_numbers
 from mmpre.preprocessors.steps import Example, reject, require_before, step
 
 
@@ -94,7 +96,7 @@ def crop_with_offset(
         fps: The plan's frame rate.
         sample_rate: The plan's sample rate.
     """
-    is_on(out_of_sync_probability)
+    check_numbers(0, 1, out_of_sync_probability=out_of_sync_probability)
     grid = offsets.class_grid(max_offset_seconds, num_classes, extreme_seconds=extreme_offset_seconds)
     drawn = offsets.draw_offset(
         seeds.fold(seed, "offset"),
@@ -153,7 +155,7 @@ def crop_for_syncability(
     pick = seeds.fold(seed, "offset")
     drawn = tf.where(syncable, offsets.draw_choice(pick, grid), offsets.draw_choice(pick, [-seconds, seconds]))
     example, fixed = _has_fixed_offset(example, use=fixed_offsets)
-    jitter = tf.where(~fixed, timing.as_float64(jitter_seconds if training else 0.0), 0)
+    jitter = tf.where(~fixed, as_float64(jitter_seconds if training else 0.0), 0)
     window = Window(seconds if round_window else span_seconds, fps, sample_rate)
     example = _plan_offset(example, seed, window, fixed, drawn, max(seconds, max_offset_seconds), jitter)
 
@@ -184,13 +186,13 @@ def crop_without_offset(
         placement = window.at_frame(seeds.integer(seeds.fold(seed, "start"), 0, num_frames - window.frames))
     else:
         placement = window.centred(num_frames)
-    example = {**example, "offset_seconds": timing.as_float64(0.0)}
+    example = {**example, "offset_seconds": as_float64(0.0)}
     remedy = "Remove the row, or shorten the window."
     return _cut(example, seed, window, placement, jitter_seconds if training else 0.0, remedy)
 
 
 def _column(example: Example, name: str) -> tf.Tensor:
-    return timing.as_float64(example.get(name, math.nan))
+    return as_float64(example.get(name, math.nan))
 
 
 def _check_jitter(jitter_seconds: float, grid: np.ndarray) -> None:
@@ -242,7 +244,7 @@ def _cut(
     num_frames, num_samples = tf.size(example["frames"]), sound_length(example)
     low, high = window.jitter_range(placement, num_samples, jitter_seconds)
     # Jitter must not rescue a window that starts too early, or that ends too late by more than it can shift.
-    can_jitter = (placement.first_sample >= 0) & (low <= high) & (timing.as_float64(jitter_seconds) > 0)
+    can_jitter = (placement.first_sample >= 0) & (low <= high) & (as_float64(jitter_seconds) > 0)
     jitter = tf.where(can_jitter, seeds.integer(seeds.fold(seed, "jitter"), low, high), 0)
     placement = placement._replace(first_sample=placement.first_sample + jitter)
     example = reject(

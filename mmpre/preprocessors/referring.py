@@ -5,6 +5,7 @@ import tensorflow as tf
 from mmpre.errors import ConfigError, check_choice
 from mmpre.finishing import Finish
 from mmpre.ops import pixels, referring, seeds, vocabularies
+from mmpre.preprocessors.expectations import uint8_pixels
 from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, error_of, reject, step
 
@@ -83,7 +84,6 @@ def finish_image(
     """Gives uint8 `image` [H, W, 3] its final form: (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
     check_choice("dtype", dtype, ("float16", "float32"))
     check_choice("layout", layout, _FRAME_LAYOUTS)
-    if example["image"].dtype != tf.uint8:
-        raise ConfigError(f"It takes a uint8 image, but `image` is {example['image'].dtype.name} already.")
+    frames = tf.expand_dims(uint8_pixels(example, "image"), 0)
     finish = Finish("image", pixels.normalization_table(mean, std, dtype), _FRAME_LAYOUTS[layout])
-    return {**example, "image": tf.squeeze(pixels.finish_frames(tf.expand_dims(example["image"], 0), finish), 0)}
+    return {**example, "image": tf.squeeze(pixels.finish_frames(frames, finish), 0)}

@@ -10,6 +10,8 @@ from mmpre.ops import bin_packing, model_inputs, sequences
 from mmpre.ops.crop_layout import CropLayout
 from mmpre.ops.kernels import kernel
 from mmpre.ops.model_inputs import TOKEN_FEATURES
+from mmpre.preprocessors.expectations import require_after
+from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, configurable, reject, step
 
 # A sequence takes these from its first example, and lists the first three of all its examples as `packed_*`.
@@ -45,16 +47,14 @@ def pack_sequences(
         max_examples: The most examples in a sequence, and the length of the `packed_*` features.
     """
     specs = window.element_spec
-    if "cut_tokens" not in specs:
-        raise ConfigError("It needs fit_sequence among the plan's steps.")
+    require_after(specs, "cut_tokens", "fit_sequence")
     length, own_crops = specs["target_tokens"].shape[0], specs["image_input_idx"].shape[0]
     crops = max(own_crops, layout.most_crops_within(length)) if total_crops is None else total_crops
     if not isinstance(crops, int) or crops < own_crops:
         raise ConfigError(
             f"total_crops is {crops!r}, but one example may have {own_crops}. Raise it or set fit_sequence.total_crops."
         )
-    if not isinstance(max_examples, int) or max_examples < 1:
-        raise ConfigError(f"max_examples must be a positive integer, not {max_examples!r}.")
+    check_counts(max_examples=max_examples)
 
     @tf.autograph.experimental.do_not_convert
     def measure(plan: Example) -> Example:

@@ -28,3 +28,9 @@ def check_ranges(high: float = math.inf, **settings: Any) -> None:
         if not (numbers and len(value) == 2 and 0 < value[0] <= value[1] <= high):
             bound = "" if high == math.inf else f" <= {high}"
             raise ConfigError(f"{name} must be a pair with 0 < least <= greatest{bound}, not {value!r}.")
+
+
+def is_on(probability: float) -> bool:
+    """Returns whether a random step can fire at all. Raises ConfigError unless the probability is from 0 to 1."""
+    check_numbers(0, 1, probability=probability)
+    return probability > 0

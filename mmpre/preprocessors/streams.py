@@ -12,8 +12,9 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops import framing, pixels, rates
-from mmpre.preprocessors.clips import height_and_width
+from mmpre.ops.geometry import height_and_width
 from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, early, expect_rates, length_of
+from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, step
 
 
@@ -31,8 +32,7 @@ def _with_fps(example: Example, fps: float, new_fps: float) -> Example:
 def _with_sample_rate(example: Example, sample_rate: int, new_rate: int) -> Example:
     if "segment_samples" in example:
         raise ConfigError("It would move the samples that plan_segments chose. Put segment_audio before it.")
-    if not (isinstance(new_rate, int) and new_rate > 0):
-        raise ConfigError(f"new_rate must be a positive whole number, not {new_rate!r}.")
+    check_counts(new_rate=new_rate)
     example = expect_rates(example, sample_rate=sample_rate)
     audio = rates.resample_audio(example["audio"], sample_rate=sample_rate, new_rate=new_rate)
     return {**example, "audio": audio, "sample_rate": tf.constant(new_rate)}

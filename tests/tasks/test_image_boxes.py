@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import mmpre
-from mmpre.ops.padded_resize import unnormalize_image
+from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, unnormalize
 
 # A rectangle in each channel of a 120x200 image, as (x, y, width, height).
 RECTANGLES = [(10, 20, 60, 40), (90, 60, 100, 50), (150, 5, 30, 30)]
@@ -57,7 +57,7 @@ def test_pixels_boxes_and_masks_line_up_under_jitter(tmp_path):
     [batch] = load(write_coco(tmp_path, copies=24), split="train", batch_size=24)
     assert len(np.unique(batch["image_info"], axis=0)) > 12
     assert batch["object_valid"].sum(axis=1).min() < 3
-    painted = unnormalize_image(batch["image"]).numpy() > 0.5
+    painted = unnormalize(batch["image"], CLIP_MEAN, CLIP_STD).numpy() > 0.5
     for example, slot in np.argwhere(batch["object_valid"]):
         box = batch["boxes"][example, slot]
         if (box[2:] - box[:2]).min() > 3:

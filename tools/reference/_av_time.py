@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError
 from mmpre.ops import offsets, rates, seeds, timing
+from mmpre.ops.arithmetic import as_float64
 from mmpre.ops.segments import Segments
 from mmpre.preprocessors.offsets import crop_for_syncability, crop_with_offset, crop_without_offset, trim_streams
 from mmpre.preprocessors.segments import plan_segments
@@ -89,14 +90,14 @@ def fixed_draws(draws: Mapping[str, Any]) -> Iterator[Values]:
         return tf.constant(draws.get(name, 0))
 
     def choice(seed: Any, choices: Any) -> tf.Tensor:
-        return timing.as_float64(float(choices[min(draws.get("pick", 0), len(choices) - 1)]))
+        return as_float64(float(choices[min(draws.get("pick", 0), len(choices) - 1)]))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(seeds, "integer", integer))
         stack.enter_context(mock.patch.object(offsets, "draw_choice", choice))
         for module, function, name, convert in (
-            (offsets, "draw_offset", "drawn_offset", timing.as_float64),
-            (seeds, "uniform", "start_u", timing.as_float64),
+            (offsets, "draw_offset", "drawn_offset", as_float64),
+            (seeds, "uniform", "start_u", as_float64),
             (seeds, "coin", "syncable", lambda value: tf.constant(bool(value))),
         ):
             if name in draws:
@@ -108,7 +109,7 @@ def _plan(values: Values) -> Example:
     """Returns what `probe_clip` would for a clip of the case's lengths, with the case's offset and start in its row."""
     row = renamed(values, offset_sec="offset", vstart_sec="start", oos_target="oos_target")
     return {
-        **{name: timing.as_float64(value) for name, value in row.items()},
+        **{name: as_float64(value) for name, value in row.items()},
         "frames": tf.range(values["n_frames"]),
         "sound": tf.zeros([values["n_samples"], 0], tf.uint8),
         "audio_start": tf.constant(0, tf.int64),

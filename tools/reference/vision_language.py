@@ -14,7 +14,7 @@ from PIL import Image
 
 from mmpre.errors import ConfigError, DataError
 from mmpre.manifests.rows import PATH_SEPARATOR
-from mmpre.ops import bars, boxes, conversation_tokens, padded_resize, sequences, shuffling
+from mmpre.ops import bars, boxes, conversation_tokens, padded_resize, pixels, sequences, shuffling
 from mmpre.ops.crop_layout import CropLayout
 from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD
 from mmpre.ops.vocabularies import IMAGE_TOKENS, ImageTokenIds, build_vocabulary
@@ -56,6 +56,10 @@ def _compare_results(case: Case, results: Results) -> None:
 def _renamed(values: Mapping[str, Any], **names: str) -> dict[str, Any]:
     """Returns, under our names, those of the original's arguments that a case gives."""
     return {ours: values[theirs] for ours, theirs in names.items() if values.get(theirs) is not None}
+
+
+def _moments(case: Case) -> tuple[Any, Any]:
+    return case.parameters.get("offset", CLIP_MEAN), case.parameters.get("scale", CLIP_STD)
 
 
 def _one(dataset: tf.data.Dataset) -> Results:
@@ -235,14 +239,13 @@ def _sample_patches(case: Case) -> Results:
 
 @_operation
 def _normalize_image(case: Case) -> Results:
-    options = _renamed(case.parameters, mean="offset", std="scale")
-    return {"image": padded_resize.normalize_image(case.inputs["image"], **options)}
+    image = case.inputs["image"]
+    return {"image": pixels.normalize(pixels.to_unit(image) if image.dtype == np.uint8 else image, *_moments(case))}
 
 
 @_operation
 def _unnormalize_image(case: Case) -> Results:
-    options = _renamed(case.parameters, mean="offset", std="scale")
-    return {"image": padded_resize.unnormalize_image(case.inputs["image"], **options)}
+    return {"image": pixels.unnormalize(case.inputs["image"], *_moments(case))}
 
 
 @_operation
