@@ -17,7 +17,7 @@ _LAZY_NAMES = {
     "step_seed": "mmpre.preprocessors.steps",
     "reject": "mmpre.preprocessors.steps",
 }
-_LAZY_PACKAGES = ("media", "metrics", "torch")
+_LAZY_PACKAGES = ("media", "metrics", "ops", "torch")
 
 __all__ = ["ConfigError", "DataError", "Error", "ManifestError", "MediaError", "StorageError"]
 __all__ += _LAZY_NAMES
