@@ -1,10 +1,10 @@
 """docs/reference.md is a promise. These tests read its tables, and fail when something in them goes or changes."""
 
 import ast
+import dataclasses
 import fnmatch
 import functools
 import importlib
-import importlib.util
 import inspect
 import itertools
 import pkgutil
@@ -82,6 +82,13 @@ def import_public(module):
     return importlib.import_module(module)
 
 
+def instance_attributes(owner):
+    """Returns a class's fields, or what its `__init__` sets."""
+    if dataclasses.is_dataclass(owner):
+        return {field.name for field in dataclasses.fields(owner)}
+    return set(re.findall(r"self\.(\w+)(?::.*)? = ", inspect.getsource(owner.__init__)))
+
+
 def broken_promises(promised, function, *, is_method=False):
     """Lists how calls that the signature `promised`, such as "(a, *, b=1)", allows would go wrong on `function`."""
     wanted = inspect.signature(eval(f"lambda {promised[1:-1]}: None")).parameters.values()
@@ -138,9 +145,8 @@ def test_python_names_and_arguments(module):
         if description.startswith("`("):
             is_method = bool(owners) and inspect.isfunction(getattr(owner, last))
             problems[name] = broken_promises(names(description)[0], getattr(owner, last), is_method=is_method)
-        elif not hasattr(owner, last):
-            on_instances = owners and re.search(rf"^ +(self\.{last}( =|:)|{last}: )", inspect.getsource(owner), re.M)
-            problems[name] = [] if on_instances else ["is gone"]
+        elif not (hasattr(owner, last) or (owners and last in instance_attributes(owner))):
+            problems[name] = ["is gone"]
     assert not {name: found for name, found in problems.items() if found}
     assert set(imported.__all__) == {name for name, _ in python_names(module) if not re.search(r"\.|^_", name)}
 

@@ -13,7 +13,7 @@ def as_float64(value: Any) -> tf.Tensor:
 def divide(dividend: Any, divisor: Any) -> tf.Tensor:
     """Returns the float64 quotient, or 0 where the divisor is 0.
 
-    In a graph, TensorFlow rewrites `x / constant` as `x * (1 / constant)`, and regroups a quotient with a neighbouring
-    constant factor. Either can change the last bit. It leaves this op alone.
+    In a graph, TensorFlow rewrites `x / constant` as `x * (1 / constant)`, which can differ in the last bit. It leaves
+    this op alone.
     """
     return tf.math.divide_no_nan(as_float64(dividend), as_float64(divisor))
