@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import dis
 import fnmatch
 import functools
 import importlib
@@ -86,7 +87,7 @@ def instance_attributes(owner):
     """Returns a class's fields, or what its `__init__` sets."""
     if dataclasses.is_dataclass(owner):
         return {field.name for field in dataclasses.fields(owner)}
-    return set(re.findall(r"self\.(\w+)(?::.*)? = ", inspect.getsource(owner.__init__)))
+    return {each.argval for each in dis.get_instructions(owner.__init__) if each.opname == "STORE_ATTR"}
 
 
 def broken_promises(promised, function, *, is_method=False):
