@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import os
+from typing import Any
 
 from mmpre.errors import ConfigError, MediaError
 
@@ -50,26 +51,30 @@ _VARIABLES = tuple(variable(field.name) for field in dataclasses.fields(Limits))
 
 def current() -> Limits:
     """Returns the limits that the environment sets now. Raises ConfigError for a value that is no positive number."""
-    return _parse(tuple(map(os.environ.get, _VARIABLES)))
+    return _limits(tuple(map(os.environ.get, _VARIABLES)))
 
 
 def check(path: str, name: str, amount: float, what: str) -> None:
     """Raises MediaError of kind "limit" if `amount`, which measures `what` in the file `path`, is over a limit."""
-    if cause := current().excess(name, amount, what):
+    # This runs several times an example, and reading one variable costs an eighth of reading them all.
+    if amount > _value(name, os.environ.get(variable(name))):
+        cause = current().excess(name, amount, what)
         raise MediaError(path, cause, "limit")
 
 
 @functools.lru_cache(maxsize=1)
-def _parse(texts: tuple[str | None, ...]) -> Limits:
-    values = {}
-    for field, text in zip(dataclasses.fields(Limits), texts, strict=True):
-        if not text:
-            continue
-        try:
-            number = float(text)
-        except ValueError:
-            number = math.nan
-        if not 0 < number < math.inf:
-            raise ConfigError(f"{variable(field.name)} is {text!r}. Set it to a positive number, such as 1e9.")
-        values[field.name] = type(getattr(Limits, field.name))(number)
-    return Limits(**values)
+def _limits(texts: tuple[str | None, ...]) -> Limits:
+    return Limits(*(_value(field.name, text) for field, text in zip(dataclasses.fields(Limits), texts, strict=True)))
+
+
+def _value(name: str, text: str | None) -> Any:
+    default = getattr(Limits, name)
+    if not text:
+        return default
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise ConfigError(f"{variable(name)} is {text!r}. Set it to a positive number, such as 1e9.")
+    return type(default)(number)

@@ -31,7 +31,7 @@ class Blob:
     @property
     def block_bytes(self) -> int:
         """How much to read at once: a request to a bucket is dear, and so is fresh memory."""
-        return 1 << 21 if isinstance(self.source, str) and storage.is_remote(self.source) else 1 << 16
+        return 1 << 21 if isinstance(self.source, str) and storage.is_remote(self.source) else 1 << 18
 
     def read(self, start: int = 0, length: int | None = None) -> bytes:
         """Returns `length` bytes from `start`, or as many as the blob has from there."""

@@ -11,7 +11,7 @@ from mmpre import limits, storage
 from mmpre.errors import ConfigError, MediaError
 from mmpre.media.blobs import Blob, reading
 from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, crop, no_audio
-from mmpre.media.images import check_jpeg, read_image
+from mmpre.media.images import image_size, read_image
 from mmpre.media.locators import IMAGE_SUFFIXES
 
 FOLDER_FPS = 30.0  # A folder does not say.
@@ -36,8 +36,7 @@ class ImageClip:
         wanted = checked_numbers(self.name, self.info, numbers).tolist()
         height, width = size or (self.info.height, self.info.width)
         limits.check(self.name, "frame_pixels", height * width, "a frame's pixel count")
-        most_pixels = limits.current().frame_pixels
-        return (crop(_scale(self._decode(number, most_pixels), height, width), box) for number in wanted)
+        return (crop(scale(self._decode(number), height, width), box) for number in wanted)
 
     def audio_length(self, rate: int) -> int:
         """See `Clip.audio_length`."""
@@ -47,17 +46,9 @@ class ImageClip:
         """See `Clip.audio`."""
         raise no_audio(self.name)
 
-    def _decode(self, number: int, most_pixels: int) -> np.ndarray:
+    def _decode(self, number: int) -> np.ndarray:
         found = self.read_frame(number)
         blob = found if isinstance(found, Blob) else Blob.from_bytes(found, f"{self.name} (frame {number})")
-        data = blob.read()
-        size = _plain_jpeg_size(data)
-        if size and size[0] * size[1] <= most_pixels:
-            # OpenCV gives the same pixels as Pillow, with two copies fewer and without holding the GIL.
-            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
-            if pixels is not None:
-                check_jpeg(blob.name, data, pixels[-1, -1].tolist())
-                return pixels
         return read_image(blob, orient=False)
 
 
@@ -92,9 +83,7 @@ def open_folder(path: str, template: str) -> ImageClip:
     if not count:
         raise MediaError(path, "is a folder without images. Name a video, or a folder of its frames.", "empty")
     limits.check(path, "file_packets", count, "the number of frames")
-    blob = folder(0)
-    height, width = _plain_jpeg_size(blob.read()) or read_image(blob, orient=False).shape[:2]
-    limits.check(blob.name, "frame_pixels", height * width, "a frame's pixel count")
+    height, width = image_size(folder(0), orient=False)
     seconds = np.arange(count) / FOLDER_FPS
     info = MediaInfo(
         count, height, width, FOLDER_FPS, seconds, count / FOLDER_FPS, has_video=True, video_codec="images"
@@ -116,20 +105,8 @@ def _natural_key(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def _plain_jpeg_size(data: bytes) -> Size | None:
-    """Returns the size of a complete grey or colour JPEG; None for anything else."""
-    if not data.startswith(b"\xff\xd8") or not data.endswith(b"\xff\xd9"):
-        return None
-    position = 2
-    while position + 10 <= len(data) and data[position] == 0xFF:
-        if data[position + 1] in (0xC0, 0xC2):
-            height, width = (int.from_bytes(data[position + at : position + at + 2]) for at in (5, 7))
-            return (height, width) if height and width and data[position + 9] in (1, 3) else None
-        position += 2 + int.from_bytes(data[position + 2 : position + 4])
-    return None
-
-
-def _scale(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+def scale(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resizes a decoded image as `Clip.frames` does: antialiased."""
     if pixels.shape[:2] == (height, width):
         return pixels
     shrinks = height < pixels.shape[0] or width < pixels.shape[1]

@@ -183,9 +183,10 @@ class _Decoding:
         skips = video.skippable and video.codec in _SKIPPING_CODECS and not careful
         skipping = False
         decode, check_budget, extradata = decoder.decode, self._budget.check, decoder.extradata
-        for place, packet in enumerate(self._reader.read(start, start + len(numbers))):
+        reader = self._reader
+        for place, packet in enumerate(reader.read(start, start + len(numbers))):
             check_budget()
-            if has_hole(video.codec, extradata, bytes(packet)):
+            if reader.may_hold_zeros and has_hole(video.codec, extradata, bytes(packet)):
                 raise _Undecodable
             if skips and skipping == (numbers[place] in wanted):
                 skipping = not skipping

@@ -1,4 +1,4 @@
-"""Still images and masks, decoded by Pillow. The format is told from the content, never from the name."""
+"""Still images and masks, with Pillow's pixels. The format is told from the content, never from the name."""
 
 import contextlib
 import io
@@ -8,6 +8,7 @@ from typing import Any
 
 import av
 import numpy as np
+import simplejpeg
 from PIL import (
     AvifImagePlugin,
     BmpImagePlugin,
@@ -24,7 +25,7 @@ from PIL import (
 
 from mmpre import limits
 from mmpre.errors import Error, MediaError
-from mmpre.media.blobs import Blob, BlobFile, check_not_empty, not_media
+from mmpre.media.blobs import BlobFile, check_not_empty, not_media
 from mmpre.media.clips import corrupt, truncated
 from mmpre.media.locators import Source, find_blob
 from mmpre.media.packets import configure, packet_of
@@ -51,7 +52,7 @@ _TRANSPOSITIONS = {
 }
 
 
-def read_image(source: Source, *, orient: bool = True) -> np.ndarray:
+def read_image(path: Source, *, orient: bool = True) -> np.ndarray:
     """Returns an image as uint8 [H, W, 3], turned as its EXIF orientation says unless `orient` is false.
 
     Alpha is dropped, 16 bits are scaled to 8, an animation gives its first frame, and no colour profile is applied.
@@ -59,7 +60,14 @@ def read_image(source: Source, *, orient: bool = True) -> np.ndarray:
     Raises:
         MediaError: The file is missing, damaged, not an image or over a limit.
     """
-    with _opened(find_blob(source), whole=True) as image:
+    file = BlobFile(find_blob(path))
+    if (pixels := _decode_plain_jpeg(file)) is not None:
+        if orient:
+            with _opened(file, whole=False) as image:
+                if (orientation := _orientation(image)) in _TRANSPOSITIONS:
+                    return np.array(Image.fromarray(pixels).transpose(_TRANSPOSITIONS[orientation]))
+        return pixels
+    with _opened(file, whole=True) as image:
         if orient and (orientation := _orientation(image)) in _TRANSPOSITIONS:
             image = image.transpose(_TRANSPOSITIONS[orientation])
         if image.mode.startswith("I"):
@@ -72,21 +80,42 @@ def read_image(source: Source, *, orient: bool = True) -> np.ndarray:
 
 def image_size(source: Source, *, orient: bool = True) -> tuple[int, int]:
     """Returns the (height, width) that `read_image` gives, from the header alone."""
-    with _opened(find_blob(source), whole=False) as image:
+    with _opened(BlobFile(find_blob(source)), whole=False) as image:
         is_sideways = orient and _orientation(image) in (5, 6, 7, 8)
         return (image.width, image.height) if is_sideways else (image.height, image.width)
 
 
 def read_mask(source: Source) -> np.ndarray:
     """Returns uint8 [H, W], as stored: palette indices or grey levels, up to 255; of colours, the brightest channel."""
-    with _opened(find_blob(source), whole=True) as image:
+    with _opened(BlobFile(find_blob(source)), whole=True) as image:
         values = np.array(image.convert("L") if image.mode in ("1", "LA") else image)
         if values.ndim == 3:
             values = np.asarray(image.convert("RGB")).max(axis=2)
         return values if values.dtype == np.uint8 else values.clip(0, 255).astype(np.uint8)
 
 
-def check_jpeg(name: str, data: bytes, last_pixel: list[int]) -> None:
+def _decode_plain_jpeg(file: BlobFile) -> np.ndarray | None:
+    """Decodes a flawless grey or colour JPEG; anything else gives None. Pillow would hold the GIL for three copies."""
+    if file.at(0, 2) != b"\xff\xd8":
+        return None
+    data = file.read()
+    try:
+        height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
+        _check_pixels(file.blob.name, height, width)
+        return simplejpeg.decode_jpeg(data) if colors in ("YCbCr", "Gray") else None
+    except (ValueError, KeyError) as error:  # KeyError: a rare subsampling.
+        if isinstance(error, Error):
+            raise
+        if "premature end of data segment" in str(error):
+            raise corrupt(file.blob.name, "part of its picture is missing") from error
+        return None
+
+
+def _check_pixels(name: str, height: int, width: int) -> None:
+    limits.check(name, "frame_pixels", height * width, f"the number of pixels in an image of {width}x{height}")
+
+
+def _check_jpeg(name: str, data: bytes, last_pixel: list[int]) -> None:
     """Raises MediaError if a JPEG that libjpeg accepted ran out of data, which it fills in with grey."""
     if data.endswith(bytes(256)) and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
         raise truncated(name, "it ends in zeros")
@@ -99,10 +128,11 @@ def check_jpeg(name: str, data: bytes, last_pixel: list[int]) -> None:
 
 
 @contextlib.contextmanager
-def _opened(blob: Blob, *, whole: bool) -> Iterator[Image.Image]:
+def _opened(file: BlobFile, *, whole: bool) -> Iterator[Image.Image]:
     """Opens an image, reading all its bytes if `whole`. Pillow's errors leave the block as MediaError."""
+    blob = file.blob
     check_not_empty(blob)
-    file = BlobFile(blob)
+    file.seek(0)
     # `Image.open` would try every plug-in, of which some run other programs, and apply a limit of its own.
     head = file.at(0, 16)
     reader = next((reader for reader in _READERS if _accepts(reader, head)), None)
@@ -113,10 +143,9 @@ def _opened(blob: Blob, *, whole: bool) -> Iterator[Image.Image]:
         is_lazy = not whole and reader.format in ("JPEG", "PNG")
         data = b"" if is_lazy else file.read()
         image = reader(file if is_lazy else io.BytesIO(data))  # type: ignore[arg-type]
-        what = f"the number of pixels in an image of {image.width}x{image.height}"
-        limits.check(blob.name, "frame_pixels", image.width * image.height, what)
+        _check_pixels(blob.name, image.height, image.width)
         if whole and reader.format == "JPEG":
-            check_jpeg(blob.name, data, np.ravel(np.array(image.getpixel((-1, -1)))).tolist())
+            _check_jpeg(blob.name, data, np.ravel(np.array(image.getpixel((-1, -1)))).tolist())
         yield image
     except Error:
         raise

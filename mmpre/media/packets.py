@@ -46,7 +46,11 @@ def packet_of(data: bytes | memoryview) -> av.Packet:
 
 
 class PacketReader(contextlib.ExitStack):
-    """Reads runs of one track's packets. A context manager, for one thread."""
+    """Reads runs of one track's packets. A context manager, for one thread.
+
+    Attributes:
+        may_hold_zeros: False if the last packet surely has no 15 zeros in a row. Whole blocks are quicker to search.
+    """
 
     def __init__(self, blob: Blob, track: Track) -> None:
         super().__init__()
@@ -55,6 +59,7 @@ class PacketReader(contextlib.ExitStack):
         self._container: InputContainer | None = None
         self._packets: Iterator[av.Packet] = iter(())
         self._next = 0
+        self.may_hold_zeros = True
 
     def read(self, start: int, stop: int) -> Iterator[av.Packet]:
         """Yields the packets from number `start` to before `stop`."""
@@ -69,6 +74,7 @@ class PacketReader(contextlib.ExitStack):
             if offset < block_start or end > block_end:
                 block_start, block_end = offset, max(end, min(offset + block_bytes, last_end))
                 block = memoryview(self._blob.read(offset, block_end - offset))
+                self.may_hold_zeros = not np.frombuffer(block, np.uint64, len(block) // 8).all()
             yield packet_of(block[offset - block_start : end - block_start])
 
     def _demux(self, start: int, stop: int) -> Iterator[av.Packet]:

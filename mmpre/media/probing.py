@@ -16,8 +16,11 @@ from mmpre.media.video_index import index_video
 _NOT_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 
 
-def build_index(blob: Blob) -> Index:
-    """Returns the index of a file's main video and sound. Raises MediaError unless the file is whole."""
+def build_index(blob: Blob, *, with_sound: bool = True) -> Index:
+    """Returns the index of a file's main video and sound. Raises MediaError unless the file is whole.
+
+    Without `with_sound`, a video's index leaves its sound out.
+    """
     check_not_empty(blob)
     file = BlobFile(blob)
     truncation.check_structure(file)
@@ -26,6 +29,9 @@ def build_index(blob: Blob) -> Index:
         picture = _main_stream([stream for stream in container.streams.video if not stream.disposition & _NOT_VIDEO])
         sound = _main_stream(list(container.streams.audio))
         audio_fault = ""
+        with_sound = with_sound or picture is None
+        if not with_sound and format_name.startswith("mov"):  # In other formats the sound helps to show truncation.
+            sound = None
         if picture is not None and picture.codec_context is None:
             raise MediaError(blob.name, _unsupported("video"), "unsupported")
         if sound is not None and sound.codec_context is None:
@@ -40,7 +46,7 @@ def build_index(blob: Blob) -> Index:
         video = audio = origin_seconds = None
         if "video" in scans:
             video, origin_seconds = index_video(file, scans["video"], format_name)
-        if "audio" in scans:
+        if "audio" in scans and with_sound:
             try:
                 audio = index_audio(blob, scans["audio"], format_name, origin_seconds)
             except MediaError as error:

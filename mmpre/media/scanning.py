@@ -20,6 +20,7 @@ from mmpre.media.index import Track
 NO_STAMP = -(2**63)
 _LONGEST_LEAD = 32
 _COLUMNS = 8
+_ENTRY = {"pos": np.int64, "size": np.int32, "timestamp": np.int64, "flags": np.int8}
 _CLOCK_STEPS = (-0.1, 10.0)  # Seconds between packets of one recording; the upper bound is FFmpeg's.
 
 # Codecs whose packets an MP4 stores just as the decoder takes them.
@@ -95,8 +96,8 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
             return []
         if (delays := mp4.composition_offsets(file, stream.index, len(entries))) is None:
             return []
-        offsets, sizes = _column(entries, "pos", np.int64), _column(entries, "size", np.int32)
-        dts, flags = _column(entries, "timestamp", np.int64), _column(entries, "flags", np.int8)
+        table = np.fromiter(map(operator.attrgetter(*_ENTRY), entries), list(_ENTRY.items()), len(entries))
+        offsets, sizes, dts, flags = (table[name].copy() for name in _ENTRY)
         if (end := int((offsets + sizes).max())) > file.blob.size:
             raise truncated(file.blob.name, f"it has {file.blob.size:,} of {end:,} bytes")
         if offsets[0] < 0 or (np.diff(offsets) <= 0).any() or not sizes.all():  # An edit list repeats samples.
@@ -119,10 +120,6 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
         track = Track(stream.index, stream.codec_context.name, _settings(stream), offsets, sizes, np.zeros(0, np.int64))
         scans.append(Scan(stream, track, pts, dts, flags & 1 > 0, flags & 2 > 0, unknown, unknown, first))
     return scans
-
-
-def _column(entries: Any, name: str, kind: type) -> np.ndarray:
-    return np.fromiter(map(operator.attrgetter(name), entries), kind, len(entries))
 
 
 def _from_packets(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[Scan]:

@@ -10,6 +10,7 @@ from mmpre.media.clips import Clip
 from mmpre.media.files import FileClip
 from mmpre.media.folders import open_folder
 from mmpre.media.locators import CLIP_SUFFIXES, Source, find_path, register_scheme, supplied
+from mmpre.media.probing import build_index
 
 __all__ = ["Clip", "forget_clips", "open_clip", "register_scheme"]
 
@@ -48,11 +49,12 @@ _recent = _RecentClips()
 os.register_at_fork(after_in_child=_recent.clear)  # Another thread may have held the lock.
 
 
-def open_clip(source: Source, *, template: str = "img_{:05}.jpg") -> Clip:
+def open_clip(source: Source, *, template: str = "img_{:05}.jpg", with_sound: bool = True) -> Clip:
     """Returns a file, bytes, a folder of frames or a registered locator as a clip.
 
     A path that does not exist is tried with forward slashes, with its accents composed and decomposed, and with the
-    usual suffixes. In a folder, `template` names the frames.
+    usual suffixes. In a folder, `template` names the frames. Without `with_sound` a video may be opened as if it had
+    none, which halves the cost.
 
     Raises:
         MediaError: The source is missing, damaged, not media or over a limit.
@@ -72,14 +74,14 @@ def open_clip(source: Source, *, template: str = "img_{:05}.jpg") -> Clip:
         with reading(found.name):
             version = storage.status(str(found.source)).version
     key = (found, version, template, limits.current())
-    if (clip := _recent.get(key)) is None:
+    if (clip := _recent.get((key, True)) or _recent.get((key, with_sound))) is None:
         if isinstance(found, Blob):
-            clip = FileClip(found)
+            clip = FileClip(found, build_index(found, with_sound=with_sound))
             size = clip.index.nbytes
         else:
             clip = open_folder(found, template)
             size = 1024 + _FOLDER_BYTES_PER_FRAME * clip.info.num_frames
-        _recent.put(key, clip, size)
+        _recent.put((key, with_sound), clip, size)
     return clip
 
 

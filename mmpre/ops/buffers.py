@@ -9,7 +9,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -22,64 +22,70 @@ _IDLE_SECONDS = 20.0
 
 class _Block:
     def __init__(self, size: int) -> None:
-        self.memory = np.empty(size + _ALIGNMENT, np.uint8)
-        self.size = size
+        self._owner = np.empty(size + _ALIGNMENT, np.uint8)
+        self.memory = _aligned(self._owner)
         self.last_used = 0.0
-        self._own_references = sys.getrefcount(self.memory)
+        self._own_references = sys.getrefcount(self._owner)
 
     def is_free(self) -> bool:
-        # Every view of `memory`, and so every tensor that adopted one, refers to it as its base.
-        return sys.getrefcount(self.memory) <= self._own_references
+        # Every view of the memory, and so every tensor that adopted one, refers to its owner as its base.
+        return sys.getrefcount(self._owner) <= self._own_references
 
 
 _lock = threading.Lock()
-_blocks: list[_Block] = []
+_blocks: dict[int, list[_Block]] = {}  # By size.
 
 
 def empty(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
-    """Returns an uninitialised, C-contiguous array that TensorFlow can adopt without a copy.
+    """Returns an uninitialised, C-contiguous array that, if it is large, TensorFlow can adopt without a copy.
 
     The pool never holds more blocks of a size than were once in use together, and drops those that lie idle.
     """
     size = _size(shape, dtype)
-    return _carve(np.empty(size + _ALIGNMENT, np.uint8) if size < _SMALLEST_POOLED_BYTES else _take(size), shape, dtype)
+    if size < _SMALLEST_POOLED_BYTES:
+        return np.empty(shape, dtype)
+    with _lock:
+        return np.ndarray(shape, dtype, _free_block(size).memory)
 
 
 def zeros(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
     """Returns `empty(shape, dtype)`, filled with zeros."""
     if (size := _size(shape, dtype)) > _LARGEST_FILLED_BYTES:
         # The placeholder of a row that was refused for its size. The system's zeros take no memory until written to.
-        return _carve(np.zeros(size + _ALIGNMENT, np.uint8), shape, dtype)
+        return np.ndarray(shape, dtype, _aligned(np.zeros(size + _ALIGNMENT, np.uint8)))
     array = empty(shape, dtype)
     array.fill(0)
     return array
+
+
+def release() -> None:
+    """Gives the blocks that are not in use back to the system."""
+    with _lock:
+        _keep(lambda block: not block.is_free())
 
 
 def _size(shape: Sequence[int], dtype: npt.DTypeLike) -> int:
     return math.prod(map(int, shape)) * np.dtype(dtype).itemsize
 
 
-def _carve(memory: np.ndarray, shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + _size(shape, dtype)].view(dtype).reshape(shape)
+def _aligned(memory: np.ndarray) -> np.ndarray:
+    return memory[-memory.ctypes.data % _ALIGNMENT :]
 
 
-def release() -> None:
-    """Gives the blocks that are not in use back to the system."""
-    with _lock:
-        _blocks[:] = [block for block in _blocks if not block.is_free()]
+def _keep(wanted: Callable[[_Block], bool]) -> None:
+    for blocks in _blocks.values():
+        blocks[:] = filter(wanted, blocks)
 
 
-def _take(size: int) -> np.ndarray:
+def _free_block(size: int) -> _Block:
     now = time.monotonic()
-    with _lock:
-        fitting = (block for block in _blocks if size <= block.size <= 2 * size and block.is_free())
-        block = min(fitting, key=lambda block: block.size, default=None)
-        if block is None:
-            _blocks[:] = [old for old in _blocks if now - old.last_used < _IDLE_SECONDS]
-            # Four sizes per doubling let clips of similar sizes share blocks. Untouched pages cost nothing.
-            step = 1 << (size.bit_length() - 3)
-            block = _Block(-(-size // step) * step)
-            _blocks.append(block)
-        block.last_used = now
-        return block.memory
+    # Four sizes per doubling let clips of similar sizes share blocks. Untouched pages cost nothing.
+    step = 1 << (size.bit_length() - 3)
+    sizes = range(-(-size // step) * step, 2 * size + 1, step)
+    block = next((block for each in sizes for block in _blocks.get(each, ()) if block.is_free()), None)
+    if block is None:
+        _keep(lambda old: now - old.last_used < _IDLE_SECONDS)
+        block = _Block(sizes[0])
+        _blocks.setdefault(sizes[0], []).append(block)
+    block.last_used = now
+    return block

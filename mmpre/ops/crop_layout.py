@@ -16,6 +16,9 @@ MODES = ("overlap-and-resize-c2", "resize")
 MASK_LAYOUTS = ("published", "aligned")
 DISCARDED = -100
 
+# Working these out holds the GIL, and a dataset has few sizes that are common. Callers must not change the results.
+_remembered = functools.lru_cache(maxsize=1024)
+
 
 class ImageTokens(NamedTuple):
     """An image's tokens, int32 [T], and each pooled cell's place among them or -100, int32 [crops, cells**2]."""
@@ -101,6 +104,7 @@ class CropLayout:
         tilings = [(rows, columns) for rows in range(1, most + 1) for columns in range(1, most // rows + 1)]
         return np.array(sorted(tilings, key=lambda tiling: (tiling[0] * tiling[1], tiling[0])))
 
+    @_remembered
     def select_tiling(self, size: Size) -> Size:
         """Returns the rows and columns of local crops that cover an image with the least enlargement, or shrinking."""
         inner = np.array(size, np.float32) - sum(self.margins) * self.patch_size
@@ -126,6 +130,7 @@ class CropLayout:
             length * self.count_crops(tiling) // len(self.image_tokens(tiling, ids).tokens) for tiling in tilings
         )
 
+    @_remembered
     def image_tokens(self, tiling: Size, ids: ImageTokenIds) -> ImageTokens:
         """Returns the global block of tokens, then the local one, and where each crop's cells stand in them."""
         whole = np.arange(self.cells)[None]
@@ -153,6 +158,7 @@ class CropLayout:
         positions = np.where((row >= 0) & (column >= 0), start + 1 + row * len(line) + column, DISCARDED)
         return ImageTokens(tokens, positions.reshape(-1, self.cells**2).astype(np.int32))
 
+    @_remembered
     def _canvases(self, size: Size) -> list[tuple[Placement, list[Size]]]:
         """Returns the global and the local canvas, each with the first patch of each of its crops."""
         canvases = [(placement.place(size, (self.crop_size, self.crop_size)), [(0, 0)])]
@@ -173,6 +179,7 @@ class CropLayout:
             for row, column in corners:
                 next(crops)[...] = patches[row : row + count, column : column + count]
 
+    @_remembered
     def crop_masks(self, size: Size) -> np.ndarray:
         """Returns float32 [crops, patches**2]: each patch's share of real pixels, in the order of `mask_layout`."""
         count, side, masks = self.patches, self.patch_size, []

@@ -62,7 +62,7 @@ def find_timeline(
     path: str, template: str, start: float, end: float, fps: float, sample_rate: int, legacy_skip: bool
 ) -> Timeline:
     """The host side of `probe_timeline`; `fps` and `sample_rate` are 0 for none. Raises MediaError."""
-    clip = open_clip(path, template=template)
+    clip = open_clip(path, template=template, with_sound=bool(sample_rate))
     info = clip.info
     if not info.has_video:
         raise MediaError(path, "it has no video. Remove the row, or point it at a video file.", "no_video")
@@ -164,7 +164,7 @@ def _decode_frames(
         limits.check(path, "example_frames", numbers.size, "the number of frames in the example")
         limits.check(path, "example_bytes", math.prod(shape), "the example's size in bytes")
         limits.check(path, "frame_pixels", math.prod(size), "the number of pixels in a resized frame")
-        clip = open_clip(path, template=template)
+        clip = open_clip(path, template=template, with_sound=False)
         out = buffers.empty((numbers.size, height, width, 3), np.uint8)
         places: dict[int, list[int]] = {}
         for place, number in enumerate(numbers.ravel().tolist()):

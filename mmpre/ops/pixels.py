@@ -49,11 +49,6 @@ def _along(values: PerChannel, pixels: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.constant(np.reshape(values, [-1] + [1] * trailing), pixels.dtype)
 
 
-def flip(frames: Any) -> tf.Tensor:
-    """Mirrors [..., H, W, C] from left to right."""
-    return tf.reverse(frames, axis=[-2])
-
-
 def normalization_table(mean: PerChannel, std: PerChannel, dtype: Any = tf.float32) -> np.ndarray:
     """Returns [3, 256]: what `to_unit` and `normalize` make of each level of each channel."""
     if np.size(mean) not in (1, 3) or np.size(std) not in (1, 3) or not np.all(std):
@@ -84,7 +79,7 @@ def write_finished(out: np.ndarray, frames: np.ndarray, table: np.ndarray, layou
     places = out.view(bits).reshape(len(index), *(sides[axis] for axis in layout))
     places = places.swapaxes(1, 2) if layout == "cthw" else places
     interleaved = np.ascontiguousarray(tables.T)[None]
-    planes = list(buffers.empty((3, height, width), np.uint8))
+    planes, rows = list(buffers.empty((3, height, width), np.uint8)), list(tables)
     converted: dict[int, np.ndarray] = {}
     for segment, numbers in zip(places, index.clip(0, len(frames) - 1).tolist(), strict=True):
         for place, number in zip(segment, numbers, strict=True):
@@ -94,8 +89,8 @@ def write_finished(out: np.ndarray, frames: np.ndarray, table: np.ndarray, layou
                 cv2.LUT(frames[number], interleaved, dst=place)
             else:
                 cv2.split(frames[number], planes)
-                for channel in range(3):
-                    cv2.LUT(planes[channel], tables[channel], dst=place[channel])
+                for plane, levels, finished in zip(planes, rows, place, strict=True):
+                    cv2.LUT(plane, levels, finished)
             converted[number] = place
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.ops import buffers, pixels, seeds
+from mmpre.ops.arithmetic import divide
 from mmpre.ops.kernels import kernel
 
 _TRIES = 10
@@ -66,7 +67,7 @@ def first_accepted(tries: tf.Tensor, accepted: tf.Tensor) -> tuple[tf.Tensor, tf
 def fallback_size(size: Any, ratio: Sequence[float]) -> tf.Tensor:
     """Returns the size [2] of the largest box in the frame whose aspect lies within `ratio`."""
     height, width = tf.unstack(tf.cast(size, tf.float64), 2)
-    limits = tf.stack([tf.math.divide_no_nan(width, np.float64(ratio[0])), height * ratio[1]])
+    limits = tf.stack([divide(width, ratio[0]), height * ratio[1]])
     return tf.clip_by_value(tf.cast(tf.round(limits), tf.int32), 1, tf.cast(size, tf.int32))
 
 
@@ -106,7 +107,7 @@ def jittered_size(size: Any, short_side: Any) -> tf.Tensor:
     """Returns [..., 2]: `size` with this short side. The long one is int(long / short * short_side), in that order."""
     size, side = tf.cast(size, tf.float64), tf.cast(short_side, tf.float64)[..., None]
     short = tf.reduce_min(size, axis=-1, keepdims=True)
-    return tf.cast(tf.where(tf.equal(short, side), size, tf.math.divide_no_nan(size, short) * side), tf.int32)
+    return tf.cast(tf.where(tf.equal(short, side), size, divide(size, short) * side), tf.int32)
 
 
 def fixed_corner(size: Any, crop_size: Any, position: int) -> tf.Tensor:
@@ -123,7 +124,7 @@ def fixed_corner(size: Any, crop_size: Any, position: int) -> tf.Tensor:
 def spread_offsets(slack: Any, count: int) -> tf.Tensor:
     """Returns [count] offsets from 0 to `slack`, evenly spaced and truncated. A single one is central."""
     slack = tf.cast(slack, tf.float64)
-    offsets = [slack / 2] if count == 1 else np.arange(count) * tf.math.divide_no_nan(slack, np.float64(count - 1))
+    offsets = [slack / 2] if count == 1 else np.arange(count) * divide(slack, count - 1)
     return tf.cast(offsets, tf.int32)
 
 

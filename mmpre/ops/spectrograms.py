@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import cv2
 import numpy as np
 import scipy.fft
 import scipy.sparse
@@ -59,21 +60,22 @@ def mel_spectrogram(
 
 @kernel("mel_spectrogram")
 def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: float, *bands: Any) -> np.ndarray:
-    triangles = _triangles(fft_samples, *bands)
-    hann = np.hanning(window + 1)[:-1].astype(np.float32)
+    triangles, hann = _triangles(fft_samples, *bands), np.hanning(window + 1)[:-1].astype(np.float32)
+    result = buffers.zeros((*audio.shape[:-1], triangles.shape[0], 1 + audio.shape[-1] // hop), np.float32)
+    if not audio.size:
+        return result
     # Only the samples under the window are framed: where they lie in the transform changes no magnitude.
     before = fft_samples // 2 - (fft_samples - window) // 2
+    padded = np.pad(audio.reshape(-1, audio.shape[-1]), [(0, 0), (before, window - before)], "reflect")
+    framed = np.lib.stride_tricks.sliding_window_view(padded, window, axis=1)[:, ::hop]
     block = buffers.zeros((_BLOCK_FRAMES, fft_samples), np.float32)
-    result = buffers.zeros((*audio.shape[:-1], triangles.shape[0], 1 + audio.shape[-1] // hop), np.float32)
-    for row in np.ndindex(audio.shape[:-1]) if audio.size else ():
-        padded = np.pad(audio[row], (before, window - before), "reflect")
-        frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop]
+    for frames, out in zip(framed, result.reshape(-1, *result.shape[-2:]), strict=True):
         for first in range(0, len(frames), _BLOCK_FRAMES):
             part = frames[first : first + _BLOCK_FRAMES]
             np.multiply(part, hann, out=block[: len(part), :window])
             spectra = np.abs(scipy.fft.rfft(block[: len(part)]))
             spectra **= power
-            result[row][:, first : first + len(part)] = triangles @ spectra.T
+            out[:, first : first + len(part)] = triangles @ cv2.transpose(spectra)
     return result
 
 

@@ -25,8 +25,9 @@ import tensorflow as tf
 from mmpre.errors import ConfigError, check_choice
 from mmpre.finishing import Finish
 from mmpre.ops import decoding, geometry, pixels, resizing, seeds
+from mmpre.preprocessors.expectations import require_before, uint8_pixels
 from mmpre.preprocessors.settings import check_counts, check_numbers
-from mmpre.preprocessors.steps import Example, error_of, reject, require_before, step
+from mmpre.preprocessors.steps import Example, error_of, reject, step
 
 _PLAN_ONLY = ("picture", "scaled_size", "scale_method", "corner", "flipped", "sound", "frame_template")
 
@@ -66,12 +67,12 @@ def _scale(example: Example, size: tf.Tensor, method: str) -> Example:
     return {**example, "picture": picture, "scaled_size": size, "scale_method": tf.constant(method)}
 
 
-def height_and_width(size: int | Sequence[int]) -> tuple[int, int]:
-    """Returns (height, width) for a setting that is one side or a pair. Raises ConfigError for anything else."""
-    sides = tuple(size) if isinstance(size, list | tuple) else (size, size)
-    if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
-        raise ConfigError(f"A size must be a positive whole number or a (height, width) pair, not {size!r}.")
-    return sides[0], sides[1]
+def plan_crop(example: Example, height: Any, width: Any, seed: tf.Tensor | None) -> Example:
+    """Plans a crop of this size: at a random place if there is a `seed`, and else in the centre."""
+    size = picture_size(example)
+    if seed is None:
+        return narrow_picture(example, geometry.center_corner(size, [height, width]), height, width)
+    return narrow_picture(example, geometry.random_corner(size, [height, width], seed), height, width)
 
 
 @step("plan")
@@ -150,12 +151,8 @@ def crop_frames(
     example: Example, *, seed: tf.Tensor, training: bool, size: int | Sequence[int] = 224, random: bool | None = None
 ) -> Example:
     """Plans one crop for the whole clip: central, or at a `random` place, which by default it is in training."""
-    sides = height_and_width(size)
-    if training if random is None else random:
-        corner = geometry.random_corner(picture_size(example), sides, seed)
-    else:
-        corner = geometry.center_corner(picture_size(example), sides)
-    return narrow_picture(example, corner, *sides)
+    is_random = training if random is None else random
+    return plan_crop(example, *geometry.height_and_width(size), seed if is_random else None)
 
 
 @step("plan", only="training")
@@ -208,7 +205,6 @@ def finish_video(
     """
     check_choice("dtype", dtype, ("float16", "float32"))
     check_choice("layout", layout, pixels.LAYOUTS)
-    if example["video"].dtype != tf.uint8:
-        raise ConfigError(f"It takes uint8 frames, but `video` is {example['video'].dtype.name} already.")
+    uint8_pixels(example, "video")
     index_key = "segment_frames" if "segment_frames" in example else None
     return Finish("video", pixels.normalization_table(mean, std, dtype), layout, index_key)

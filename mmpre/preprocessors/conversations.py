@@ -24,10 +24,10 @@ from mmpre.ops.model_inputs import TOKEN_FEATURES
 from mmpre.ops.padded_resize import canvas_colors
 from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
-from mmpre.preprocessors.expectations import require_after
+from mmpre.preprocessors.expectations import require_after, require_before
 from mmpre.preprocessors.sequence_packing import drop_unreadable
 from mmpre.preprocessors.settings import check_counts
-from mmpre.preprocessors.steps import Example, configurable, error_of, reject, require_before, step
+from mmpre.preprocessors.steps import Example, configurable, error_of, reject, step
 
 _ERROR = tf.TensorSpec([], tf.string)
 _TOKEN_SPECS = [tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.float32, tf.int32)]
@@ -142,7 +142,7 @@ def _insert_image_tokens(
 ) -> tuple[np.ndarray, ...]:
     crops, ids = layout_from(layout), vocabulary_from(vocabulary).image_token_ids
     placeholders = np.flatnonzero(tokens == ids.placeholder)
-    blocks = [crops.image_tokens(crops.select_tiling(size), ids) for size in sizes[: len(placeholders)].tolist()]
+    blocks = [crops.image_tokens(crops.select_tiling((h, w)), ids) for h, w in sizes[: len(placeholders)].tolist()]
     repeats = np.ones(len(tokens), np.int64)
     repeats[placeholders] = [len(block.tokens) for block in blocks]
     tokens, losses, subsegments = (np.repeat(values, repeats) for values in (tokens, losses, subsegments))

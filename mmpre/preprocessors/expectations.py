@@ -19,6 +19,12 @@ def require_after(example: Example, key: str, earlier_step: str) -> None:
         raise ConfigError(f"It must come after {earlier_step}. Add that to the recipe, or swap them.")
 
 
+def require_before(example: Example, key: str, later_step: str) -> None:
+    """Raises ConfigError, at build time, if `later_step` has run already, as its feature `key` shows."""
+    if key in example:
+        raise ConfigError(f"It must come before {later_step}. Swap them in the recipe.")
+
+
 def uint8_pixels(example: Example, key: str) -> tf.Tensor:
     """Returns the feature `key`. Raises ConfigError, at build time, if an earlier step has made it floats."""
     if example[key].dtype != tf.uint8:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from mmpre.ops import framing, geometry, seeds
 from mmpre.ops.geometry import height_and_width
-from mmpre.preprocessors.clips import narrow_picture, picture_size
+from mmpre.preprocessors.clips import plan_crop
 from mmpre.preprocessors.expectations import early, length_of
 from mmpre.preprocessors.settings import is_on
 from mmpre.preprocessors.steps import Example, step
@@ -33,11 +33,8 @@ def crop_or_zoom(
         example = {**example, "zoom_to": tf.zeros([height, width, 0], tf.uint8)}  # A shape stays static; see `picture`.
         zoom = seeds.coin(seeds.fold(seed, "zoom"), zoom_probability)
         height, width = tf.unstack(tf.where(zoom, smaller, (height, width)))
-    if training if random is None else random:
-        corner = geometry.random_corner(picture_size(example), [height, width], seed)
-    else:
-        corner = geometry.center_corner(picture_size(example), [height, width])
-    return narrow_picture(example, corner, height, width)
+    is_random = training if random is None else random
+    return plan_crop(example, height, width, seed if is_random else None)
 
 
 @step("tensor")

@@ -23,9 +23,9 @@ from mmpre.ops.arithmetic import as_float64
 from mmpre.ops.offsets import Placement, Window
 from mmpre.ops.segments import Segments
 from mmpre.preprocessors.clips import narrow_sound, sound_length
-from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, expect_rates, length_of
+from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, expect_rates, length_of, require_before
 from mmpre.preprocessors.settings import check_numbers
-from mmpre.preprocessors.steps import Example, reject, require_before, step
+from mmpre.preprocessors.steps import Example, reject, step
 
 
 def planned_lengths(example: Example, *, fps: float, sample_rate: int) -> tuple[Example, Any, Any]:

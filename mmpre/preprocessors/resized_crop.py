@@ -16,9 +16,11 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError
 from mmpre.ops import geometry, pixels, resized_crop, seeds
-from mmpre.preprocessors.clips import height_and_width, narrow_picture, picture_size
+from mmpre.ops.geometry import height_and_width
+from mmpre.preprocessors.clips import narrow_picture, picture_size
+from mmpre.preprocessors.expectations import require_before, uint8_pixels
 from mmpre.preprocessors.settings import check_counts, check_numbers, check_ranges
-from mmpre.preprocessors.steps import Example, error_of, reject, require_before, step
+from mmpre.preprocessors.steps import Example, error_of, reject, step
 
 _PLAN = ("repeat_flipped", "crop_boxes", "crop_scaled_sizes", "crop_corners", "crop_picture", "crop_source")
 
@@ -34,9 +36,7 @@ def repeat_count(example: Example) -> int:
 
 def repeated_frames(example: Example) -> tf.Tensor:
     """Returns the decoded `video` as uint8 [R, T, H, W, 3], where R is 1 while all repeats are the same."""
-    video = example["video"]
-    if video.dtype != tf.uint8:
-        raise ConfigError(f"It takes uint8 frames, but `video` is {video.dtype.name} already. Move it earlier.")
+    video = uint8_pixels(example, "video")
     return video[None] if video.shape.rank == 4 else video
 
 

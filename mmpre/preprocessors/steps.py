@@ -10,7 +10,7 @@ import gin
 import seqio
 import tensorflow as tf
 
-from mmpre.errors import ConfigError, check_choice
+from mmpre.errors import check_choice
 from mmpre.finishing import Finish
 from mmpre.manifests.rows import Rows
 from mmpre.ops import pixels, seeds
@@ -161,12 +161,6 @@ def _as_text(value: Any) -> Any:
     if value.dtype == tf.string:
         return value
     return tf.strings.as_string(value, precision=2 if value.dtype.is_floating else -1)
-
-
-def require_before(example: Mapping[str, Any], key: str, later_step: str) -> None:
-    """Raises ConfigError, at build time, if `later_step` has run already, as its feature `key` shows."""
-    if key in example:
-        raise ConfigError(f"It must come before {later_step}. Swap them in the recipe.")
 
 
 def apply_finish(example: Example, finish: Finish) -> Example:

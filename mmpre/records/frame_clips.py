@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import simplejpeg
 import tensorflow as tf
 
 from mmpre.errors import ConfigError, MediaError
-from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, no_audio
-from mmpre.media.folders import ImageClip
+from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, crop, no_audio
+from mmpre.media.folders import ImageClip, scale
 
 _RUN_FRAMES = 16  # Neighbouring frames are fetched together, up to this many.
-# libjpeg smooths colour across a crop's edge only if it has the pixels beyond it.
-_EDGE = 2
+# TensorFlow's decoder can crop but is slower, so a box must be a small share of the frame to gain by it.
+_CROPPED_SHARE = 1 / 6
 
 
 class FrameClip:
@@ -44,25 +45,18 @@ class FrameClip:
         if places.size and not 0 <= places[0] <= places[-1] < self._entry["count"]:
             raise MediaError(self._name, "the cache holds only the row's time range of it.", "out_of_range")
         images = self._images(places.tolist())
+        if not self._entry["encoded_here"]:
+            return ImageClip(self._name, self.info, lambda _: next(images)).frames(numbers, size=size, box=box)
         whole = (self.info.height, self.info.width)
-        if self._entry["encoded_here"] and size in (None, whole) and box and box[2:] != whole:
-            return (self._decode_box(image, box) for image in images)
-        return ImageClip(self._name, self.info, lambda _: next(images)).frames(numbers, size=size, box=box)
+        if box and size in (None, whole) and box[2] * box[3] <= _CROPPED_SHARE * whole[0] * whole[1]:
+            return (_decode_box(image, box) for image in images)
+        return (crop(scale(_decode(image), *(size or whole)), box) for image in images)
 
     def _images(self, places: list[int]) -> Iterator[bytes]:
         runs = itertools.groupby(enumerate(places), lambda pair: (pair[1] - pair[0], pair[0] // _RUN_FRAMES))
         for _, pairs in runs:
             run = [place for _, place in pairs]
             yield from self._read_frames(run[0], run[-1] + 1)
-
-    def _decode_box(self, image: bytes, box: Box) -> np.ndarray:
-        """Decodes just a part of a JPEG, to the same pixels as decoding all of it."""
-        top, left, height, width = box
-        start, stop = max(0, left - _EDGE), min(self.info.width, left + width + _EDGE)
-        with tf.device("CPU:0"):
-            window = np.array([top, start, height, stop - start], np.int32)
-            part = tf.raw_ops.DecodeAndCropJpeg(contents=image, crop_window=window, dct_method="INTEGER_ACCURATE")
-        return np.from_dlpack(part)[:, left - start : left - start + width]
 
     def audio_length(self, rate: int) -> int:
         """See `Clip.audio_length`."""
@@ -82,3 +76,17 @@ class FrameClip:
             stored = self._read_sound(4 * (low - first), 4 * (high - low))
             samples[low - start : high - start] = np.frombuffer(stored, "<f4")
         return samples
+
+
+def _decode(image: bytes) -> np.ndarray:
+    # Colour is repeated over its 2x2 pixels, as FFmpeg did for the original. That is closer than smoothing, and faster.
+    return simplejpeg.decode_jpeg(image, fastupsample=True)
+
+
+def _decode_box(image: bytes, box: Box) -> np.ndarray:
+    """Decodes just a part of a JPEG, to the same pixels as `_decode`."""
+    with tf.device("CPU:0"):
+        part = tf.raw_ops.DecodeAndCropJpeg(
+            contents=image, crop_window=np.array(box, np.int32), dct_method="INTEGER_ACCURATE", fancy_upscaling=False
+        )
+    return np.from_dlpack(part)

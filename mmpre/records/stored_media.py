@@ -28,14 +28,12 @@ from mmpre.media.blobs import Blob
 from mmpre.media.clips import Clip, MediaInfo
 from mmpre.media.files import FileClip
 from mmpre.media.index import Index
-from mmpre.media.locators import register_scheme
+from mmpre.media.locators import HIDDEN, register_scheme
 from mmpre.records.encodings import Piece, checksum
 from mmpre.records.frame_clips import FrameClip
 from mmpre.records.shards import damaged, read_checked
 
 CHUNK_BYTES = 1 << 16
-# Messages leave out what stands between two of these, so a locator shows as the path that it stands for.
-HIDDEN = "\x1e"
 _PREFIX = f"{HIDDEN}cache:"
 
 

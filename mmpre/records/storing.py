@@ -5,8 +5,8 @@ import dataclasses
 import math
 from typing import Any
 
-import cv2
 import numpy as np
+import simplejpeg
 
 from mmpre.errors import MediaError
 from mmpre.media.blobs import Blob
@@ -115,6 +115,4 @@ def _stored_size(info: MediaInfo, form: ClipForm) -> tuple[int, int]:
 def _jpegs(clip: Clip, numbers: range, size: tuple[int, int], quality: int) -> Any:
     scaled = None if size == (clip.info.height, clip.info.width) else size
     for frame in clip.frames(numbers, size=scaled):
-        yield cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[
-            1
-        ].ravel()
+        yield simplejpeg.encode_jpeg(np.ascontiguousarray(frame), quality, colorsubsampling="420", fastdct=False)

@@ -62,3 +62,19 @@ def test_bad_images_are_named(tmp_path):
             read_image(tmp_path / f"{kind}.jpg")
         assert caught.value.kind == kind
     assert image_size(tmp_path / "truncated") == (48, 80)
+
+
+def test_a_jpeg_with_data_missing_in_the_middle_is_refused():
+    noise = np.random.default_rng(0).integers(0, 255, (96, 96, 3), np.uint8)
+    jpeg = encoded(Image.fromarray(noise), "JPEG", restart_marker_rows=1)
+    restart = jpeg.index(b"\xff\xd2")
+    with pytest.raises(MediaError, match="part of its picture is missing"):
+        read_image(jpeg[: restart - 300] + jpeg[restart:])
+
+
+def test_a_jpeg_with_harmless_flaws_is_read_quietly(capfd):
+    jpeg = encoded(Image.fromarray(marked.picture(3)), "JPEG")
+    tables = jpeg.index(b"\xff\xdb")
+    for flawed in (jpeg + b"trailer", jpeg[:tables] + b"\0\0\0" + jpeg[tables:]):
+        np.testing.assert_array_equal(read_image(flawed), read_image(jpeg))
+    assert not capfd.readouterr().err

@@ -3,6 +3,7 @@ import shutil
 import socket
 import unicodedata
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,6 +12,7 @@ from mmpre.media import locators, sources
 from mmpre.media.blobs import Blob
 from mmpre.media.images import image_size, read_mask
 from mmpre.media.sources import open_clip, register_scheme
+from mmpre.media.synthetic import write_video
 from tests.media import marked
 from tests.s3 import bucket, s3_server  # noqa: F401
 
@@ -145,3 +147,14 @@ def test_an_outage_at_any_read_is_a_storage_error(sample, monkeypatch, kind, cap
         with pytest.raises(StorageError, match="the bucket is down"):
             read_all()
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_opening_without_sound_does_not_hide_it_from_later_readers(tmp_path, name):
+    path = tmp_path / name
+    write_video(path, np.stack([marked.picture(number) for number in range(5)]), audio=np.zeros(3200, np.float32))
+    silent = open_clip(path, with_sound=False)
+    whole = open_clip(path)
+    assert (silent.info.has_audio, whole.info.has_audio) == (False, True)
+    np.testing.assert_array_equal(list(silent.frames([1, 4])), list(whole.frames([1, 4])))
+    assert open_clip(path, with_sound=False) is whole

@@ -219,7 +219,7 @@ def test_evaluation_stops_at_a_bad_row(load, line, binding, message):
         ("recipe.plan = [@probe_clip, %SAMPLER, @random_resized_crop, @resize_short_side]", "before any crop"),
         ("recipe.plan = [@probe_clip, %SAMPLER, @random_resized_crop, @crop_frames]", "Plan that crop last"),
         ("recipe.plan = [@probe_clip, %SAMPLER, @crop_frames, @flip_repeats]", "use flip_frames"),
-        ("recipe.tensor = [@finish_crops, @rand_augment_frames]", "It takes uint8 frames"),
+        ("recipe.tensor = [@finish_crops, @rand_augment_frames]", "It takes uint8 pixels"),
         ("recipe.tensor = [@erase_rectangles, @finish_crops]", "must come after finish_crops"),
         ("recipe.batch = [@mix_clips, @flatten_repeats]", "after finish_crops and flatten_repeats"),
     ],
