@@ -30,7 +30,7 @@ def build_index(blob: Blob, *, with_sound: bool = True) -> Index:
         sound = _main_stream(list(container.streams.audio))
         audio_fault = ""
         with_sound = with_sound or picture is None
-        if not with_sound and format_name.startswith("mov"):  # In other formats the sound helps to show truncation.
+        if not with_sound and format_name not in truncation.DURATION_SLACK_SECONDS:  # That duration may be the sound's.
             sound = None
         if picture is not None and picture.codec_context is None:
             raise MediaError(blob.name, _unsupported("video"), "unsupported")

@@ -4,6 +4,9 @@ from mmpre.media import matroska, mp4
 from mmpre.media.blobs import BlobFile
 from mmpre.media.clips import corrupt, truncated
 
+# The formats that store their duration, and how much shorter their packets may be.
+DURATION_SLACK_SECONDS = {"flac": 0.001, "wv": 0.001, "ape": 0.001, "tta": 0.001, "flv": 0.5, "mxf": 0.1}
+
 _LONGEST_OGG_PAGE = 65307
 _FLV_TAGS = (8, 9, 15, 18)  # Sound, video, and two kinds of metadata.
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11")
@@ -30,7 +33,7 @@ def check_structure(file: BlobFile) -> None:
 
 def check_duration(file: BlobFile, format_name: str, declared_seconds: float, found_seconds: float) -> None:
     """Raises MediaError if the packets end well before a duration that was stored, rather than estimated."""
-    slack_seconds = {"flac": 0.001, "wv": 0.001, "ape": 0.001, "tta": 0.001, "flv": 0.5, "mxf": 0.1}.get(format_name)
+    slack_seconds = DURATION_SLACK_SECONDS.get(format_name)
     if format_name == "mp3" and _has_mp3_frame_count(file):
         slack_seconds = 0.08
     if slack_seconds is not None and found_seconds < declared_seconds - slack_seconds:

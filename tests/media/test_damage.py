@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 from mmpre import MediaError, media
+from mmpre.media.blobs import Blob
+from mmpre.media.probing import build_index
 from mmpre.media.sources import open_clip
 from tests.media import marked
 
@@ -149,3 +151,17 @@ def test_damaged_images(image_format):
         data[length % 200] ^= 0x55
         with contextlib.suppress(MediaError):
             assert media.read_image(data).shape[2] == 3
+
+
+@pytest.mark.parametrize("kind", marked.KINDS)
+def test_an_index_without_sound_has_the_same_frames_and_finds_the_same_cuts(sample, kind):
+    def outcome(data, with_sound):
+        try:
+            return build_index(Blob.from_bytes(data), with_sound=with_sound).describe().frame_seconds.tolist()
+        except MediaError as error:
+            return error.kind
+
+    data = sample(kind).read_bytes()
+    assert len(outcome(data, False)) == 60
+    for length in (len(data), *np.random.default_rng(2).integers(1024, len(data), 4)):
+        assert outcome(data[:length], False) == outcome(data[:length], True)
