@@ -1,6 +1,7 @@
 """Imports TensorFlow without its start-up noise, and finds how many cores a process may use."""
 
 import contextlib
+import functools
 import importlib
 import math
 import os
@@ -9,10 +10,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL and AMD.
+
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow quietly, unless it is imported already or `TF_CPP_MIN_LOG_LEVEL` asks for its logs."""
+    """Imports TensorFlow quietly, unless `TF_CPP_MIN_LOG_LEVEL` asks for its logs."""
     if "tensorflow" in sys.modules:
+        _look_for_gpus_quietly()
         return
     if "jax" in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # JAX's default, not the user's wish.
         del os.environ["TF_CPP_MIN_LOG_LEVEL"]
@@ -22,6 +26,19 @@ def import_tensorflow() -> None:
     # Some lines are written before TensorFlow reads that variable.
     with _held_stderr():
         importlib.import_module("tensorflow")
+
+
+@functools.cache
+def _look_for_gpus_quietly() -> None:
+    """A TensorFlow that someone else imported still logs, and would report the lack of a GPU as an error.
+
+    It looks only once, so that is done here, out of sight. Where there is a GPU it is left for later, because looking
+    starts CUDA, after which a program can neither fork nor choose its devices.
+    """
+    config = getattr(sys.modules["tensorflow"], "config", None)
+    if config and os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0" and not any(map(os.path.exists, _GPU_DEVICES)):
+        with _held_stderr():
+            config.list_physical_devices()
 
 
 @contextlib.contextmanager
