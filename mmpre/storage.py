@@ -9,12 +9,14 @@ import errno
 import io
 import os
 import posixpath
+import re
 import shutil
 import stat
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from mmpre.errors import ConfigError, Error, StorageError
@@ -24,6 +26,8 @@ _T = TypeVar("_T")
 
 _PACKAGES = {"s3": "s3fs", "gs": "gcsfs"}
 _PREFIXES = tuple(f"{scheme}://" for scheme in _PACKAGES)
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_PARTIAL = re.compile(r"\.([0-9a-f]{8})\.[0-9a-f]{32}\.partial")
 _PAUSES_SECONDS = (0.5, 2.0, 5.0)
 _BLOCK_BYTES = 1 << 20
 # These are faults of the disk or the machine. Any other OSError is about one path, and is passed on as it is.
@@ -56,7 +60,17 @@ def join(folder: Path, name: Path) -> str:
 
 def absolute(path: Path) -> str:
     """Returns a path that means the same in any working folder."""
-    return os.fspath(path) if is_remote(path) else os.path.abspath(path)
+    if is_remote(path):
+        return os.fspath(path)
+    _refuse_url(path)
+    # Only the file system knows where ".." leads after a symbolic link.
+    return os.path.realpath(path) if os.pardir in os.fspath(path).split(os.sep) else os.path.abspath(path)
+
+
+def _refuse_url(path: Path) -> None:
+    """The operating system would take "http://host/x" for a folder named "http:"."""
+    if found := _URL.match(os.fspath(path)):
+        raise ConfigError(f"{os.fspath(path)}: {found[0]} is not supported. Use a local path, s3:// or gs://.")
 
 
 def parent(path: Path) -> str:
@@ -132,7 +146,7 @@ def open_file(path: Path) -> BinaryIO:
 def write_atomic(path: Path) -> Iterator[BinaryIO]:
     """Gives a binary file that appears at `path`, whole, only if the block ends without an error.
 
-    Missing folders are made. A kill may leave a hidden `.NAME.*.partial` file, but never part of `path`.
+    Missing folders are made. A kill may leave a hidden `.*.partial` file, but never part of `path`.
     """
     if is_remote(path):
         # Staging on disk lets a failed upload be tried again from the start.
@@ -141,7 +155,8 @@ def write_atomic(path: Path) -> Iterator[BinaryIO]:
             staged.flush()
             _remote(path, lambda system, key: system.put_file(staged.name, key))
         return
-    partial = os.path.join(parent(path), f".{os.path.basename(path)[:50]}.{uuid.uuid4().hex}.partial")
+    _refuse_url(path)
+    partial = os.path.join(parent(path), f".{_tag(os.path.basename(path))}.{uuid.uuid4().hex}.partial")
     try:
         with reporting(path):
             os.makedirs(parent(path), exist_ok=True)
@@ -154,6 +169,18 @@ def write_atomic(path: Path) -> Iterator[BinaryIO]:
         with contextlib.suppress(OSError):
             os.remove(partial)
         raise
+
+
+def partial_files(folder: Path, names: Iterable[str] | None = None) -> list[str]:
+    """Returns the files that `write_atomic` has begun in a folder and not finished: all, or those for these names."""
+    tags = None if names is None else set(map(_tag, names))
+    found = map(_PARTIAL.fullmatch, [] if is_remote(folder) else list_folder(folder))
+    return [join(folder, each[0]) for each in found if each and (tags is None or each[1] in tags)]
+
+
+def _tag(name: str) -> str:
+    """Stands for a name in its partial file's, which no pattern for the whole files may match, hidden or not."""
+    return f"{zlib.crc32(os.fsencode(name)):08x}"
 
 
 def remove(path: Path) -> None:

@@ -40,6 +40,8 @@ def import_modules(values: flags.FlagValues) -> list[str]:
     if names and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     for name in names:
+        if name.startswith("."):
+            raise ConfigError(f"--module_import {name}: give a module's full name, not a path or a relative name.")
         try:
             importlib.import_module(name)
         except ImportError as error:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from absl import flags
 
 import mmpre
-from mmpre.errors import ConfigError, Error, suggest
+from mmpre.errors import ConfigError, Error, MediaError, suggest
+from mmpre.jobs.terminal import visible
 
 # Each is a module with USAGE, `define(flags)` and `run(arguments, flags)`, which imports TensorFlow only when it runs.
 COMMANDS = {
@@ -28,6 +29,7 @@ _HELP = ("--help", "-h", "help")
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 1 bad data or storage, 2 bad usage or configuration."""
     logger, handler = logging.getLogger("mmpre"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_VisibleFormatter())
     before = (logger.level, logger.propagate)
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -38,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (Error, OSError) as error:
-        print(f"mmpre: {error}", file=sys.stderr)
+        print(f"mmpre: {_as_text(error)}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         print("mmpre: interrupted", file=sys.stderr)
@@ -46,6 +48,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(handler)
         logger.level, logger.propagate = before
+
+
+def _as_text(message: object) -> str:
+    """Escapes what a file's name could bring in to steer the terminal. A message keeps its own line breaks."""
+    if isinstance(message, MediaError):  # It has none, so any is from a name.
+        return visible(str(message))
+    return "\n".join(map(visible, str(message).split("\n")))
+
+
+class _VisibleFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return visible(super().formatMessage(record))
 
 
 def _dispatch(words: list[str]) -> int:
@@ -73,6 +87,9 @@ def _dispatch(words: list[str]) -> int:
         raise ConfigError(f"`mmpre {name}` has no flag --{error.flagname}. {hint}") from error
     except flags.Error as error:
         raise ConfigError(f"{error} See `mmpre {name} --help`.") from error
+    for flag in values:
+        if values[flag].value == "":  # As a path, that would mean the working folder.
+            raise ConfigError(f"--{flag} is empty, as from a shell variable that is not set. Give it a value.")
     # The words of USAGE before its first flag are the arguments.
     expected = command.USAGE.partition("--")[0].partition("[")[0].split()
     if len(arguments) != len(expected):

@@ -16,7 +16,6 @@ from mmpre.errors import ConfigError, MediaError, check_choice
 from mmpre.jobs.requests import Request
 from mmpre.manifests.rows import PATH_SEPARATOR
 from mmpre.pipeline import caches
-from mmpre.pipeline.bad_rows import Monitor
 from mmpre.records import stored_media, storing
 from mmpre.records.encodings import FRAME_TAIL_BYTES, checksum, frame_example
 from mmpre.records.shards import Record, ShardSet
@@ -51,7 +50,7 @@ class Cache:
     def plan(self, out: str) -> ShardSet:
         rows, recipe = self.request.member.rows, self.request.member.recipe
         own_facts = caches.recipe_facts(recipe, self.media)
-        facts = {"--media": self.media, **own_facts, **caches.row_facts(rows)}
+        facts = {"--media": self.media, **own_facts, **caches.row_facts(rows), **caches.class_facts(rows.class_names)}
         if self.media == "frames":
             facts |= {"--quality": str(self.quality), "--short_side": str(self.short_side)}
         details = {
@@ -72,23 +71,19 @@ class Cache:
         return None
 
     def records(self, numbers: Sequence[range]) -> Generator[Record, None, None]:
-        rows, recipe = self.request.member.rows, self.request.member.recipe
-        monitor = Monitor(self.request.on_error, recipe.split, recipe.tolerance)
         form = None
-        if (probe := caches.probe_settings(recipe)) is not None:
+        if (probe := caches.probe_settings(self.request.member.recipe)) is not None:
             rate = probe["sample_rate"] or 0
             form = storing.ClipForm(self.media, self.quality, self.short_side, rate, probe["template"])
         threads = startup.default_threads()
         pool = concurrent.futures.ThreadPoolExecutor(threads)
         try:
             # Submitting only a few rows ahead keeps memory flat.
-            submitted = ((row, pool.submit(self._record, row, form)) for each in numbers for row in each)
+            submitted = (pool.submit(self._record, row, form) for each in numbers for row in each)
             running = collections.deque(itertools.islice(submitted, 2 * threads))
             while running:
-                row, future = running.popleft()
-                record = future.result()
+                record = running.popleft().result()
                 running.extend(itertools.islice(submitted, 1))
-                monitor.observe(rows, row, record.entry["error"])
                 yield record
         finally:
             pool.shutdown(cancel_futures=True)

@@ -13,10 +13,12 @@ from mmpre.errors import ConfigError, check_choice
 from mmpre.jobs.requests import Request
 from mmpre.ops import kernels
 from mmpre.pipeline import batching, feed
-from mmpre.pipeline.bad_rows import Monitor
-from mmpre.pipeline.caches import row_facts
+from mmpre.pipeline.caches import class_facts, row_facts
+from mmpre.pipeline.config import Config
 from mmpre.pipeline.handover import to_numpy
 from mmpre.pipeline.order import Slots
+from mmpre.pipeline.recipe import Recipe, plain
+from mmpre.pipeline.stream import Options
 from mmpre.records.encodings import ENCODINGS
 from mmpre.records.shards import Record, ShardSet
 
@@ -52,15 +54,18 @@ class Export:
         features = self._features()
         if self.compact:
             batching.check_compact(recipe)
+        batch_config, batch_modules = self._batch_steps()
         facts = {name: repr(getattr(self, name)) for name in ("epochs", "compact", "format")}
         facts |= {"split": request.split, "seed": str(request.seed), **row_facts(rows), **recipe.facts()}
+        facts |= class_facts(rows.class_names)
         details = {
             "recipe": request.task,
             "features": features,
             "seed": request.seed,
             "epochs": self.epochs,
             "finish": recipe.finish.to_json() if self.compact and recipe.finish else None,
-            "batch_config": request.config if recipe.steps["batch"] else "",
+            "batch_config": batch_config,
+            "batch_modules": batch_modules,
             "manifest": rows.manifest,
             "root": rows.root,
             "class_names": list(rows.class_names),
@@ -69,6 +74,22 @@ class Export:
         return ShardSet(
             out, "export", request.split, self.format, len(rows) * self.epochs, shard_records, facts, details
         )
+
+    def _batch_steps(self) -> tuple[str, list[str]]:
+        """Returns the steps that are left to the reader, as a gin file, and the user's modules that define them.
+
+        They are built here, since a mistake that showed only on reading would cost the whole export.
+        """
+        recipe = self.request.member.recipe
+        if not recipe.steps["batch"]:
+            return "", []
+        batches = batching.stack(self._examples([]), Options.batch_size, None, 1)
+        batches = batches.map(plain(lambda batch: {**batch, "seed": tf.zeros([2], tf.int64)}))
+        recipe.batches(batches, 1)
+        # Built by themselves, they call nothing that the reader can do without.
+        alone = Recipe(Config((), [self.request.config]), recipe.split, batch_only=True)
+        alone.batches(batches, 1)
+        return alone.config.excerpt()
 
     def record_bytes(self) -> int:
         specs = self._features().values()
@@ -101,8 +122,7 @@ class Export:
             return feed.with_threads(examples if self.compact else member.recipe.finished(examples, threads), threads)
 
     def records(self, numbers: Sequence[range]) -> Generator[Record, None, None]:
-        rows, recipe = self.request.member.rows, self.request.member.recipe
-        monitor = Monitor(self.request.on_error, recipe.split, recipe.tolerance)
+        rows = self.request.member.rows
         examples = iter(self._examples(numbers))
         for slot, number in enumerate(number for each in numbers for number in each):
             with kernels.translated_errors():
@@ -110,7 +130,6 @@ class Export:
             if example is None or example["slot"] != slot:
                 raise ConfigError(batching.LOST_SLOTS)
             row, cause = number % len(rows), to_numpy(example["error"]).item()
-            monitor.observe(rows, row, cause)
             entry = {name: rows.columns[name][row] for name in ("id", "path")}
             entry |= {"line": int(rows.lines[row]), "error": cause}
             features = {

@@ -1,8 +1,10 @@
 """`mmpre serve`: the dispatcher and the workers of a tf.data service."""
 
 import contextlib
+import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -20,6 +22,7 @@ from mmpre.pipeline.service import check_dispatcher
 _HEARTBEAT_MS, _WORKER_TIMEOUT_MS = 500, 5_000
 _JOB_CHECK_MS, _JOB_TIMEOUT_MS = 1_000, 5_000
 _GRAPH_SECONDS = 600
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def dispatcher(port: int) -> None:
@@ -41,7 +44,10 @@ def dispatcher(port: int) -> None:
 
 
 def worker(dispatcher_address: str, port: int, host: str | None) -> None:
-    """Runs a worker until it is told to stop. Trainers reach it at `host`, by default as the dispatcher does."""
+    """Runs a worker until it is told to stop, and then ends the process.
+
+    Trainers reach it at `host`, by default as the dispatcher does.
+    """
     check_dispatcher(dispatcher_address)
     import_tasks()  # Which registers the kernels that graphs call.
     url = urllib.parse.urlsplit(dispatcher_address)
@@ -51,10 +57,14 @@ def worker(dispatcher_address: str, port: int, host: str | None) -> None:
     host = f"[{host}]" if ":" in host else host
     service = tf.data.experimental.service
     config = service.WorkerConfig(url.netloc, f"{host}:%port%", port, heartbeat_interval_ms=_HEARTBEAT_MS)
-    server = _start(service.WorkerServer, config)
+    _server = _start(service.WorkerServer, config)  # It runs for as long as it is referred to.
     print(f"A worker at {host} serves {dispatcher_address}", flush=True)
     _run_until_stopped(lambda: None)
-    server.stop()
+    # Stopping the server never returns if its dispatcher has gone in the middle of a stream. A worker keeps nothing,
+    # and trainers send its work out again, so it just leaves.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def _start(kind: type, config: tuple) -> tf.data.experimental.service.DispatchServer:
@@ -69,10 +79,12 @@ def _start(kind: type, config: tuple) -> tf.data.experimental.service.DispatchSe
 
 def _run_until_stopped(chore: Callable[[], None]) -> None:
     stopped = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: stopped.set())
     while not stopped.wait(60):
         chore()
+    for number in _STOP_SIGNALS:  # A second signal ends the process, wherever it may be stuck.
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _forget_old_graphs(folder: Path) -> None:

@@ -27,10 +27,13 @@ class Tolerance:
     recent_rows: int = 200
 
     def __post_init__(self) -> None:
-        if not (0 <= self.max_share <= 1 and 1 <= self.min_rows <= self.recent_rows):
+        if not isinstance(self.max_share, int | float) or not 0 <= self.max_share <= 1:
+            raise ConfigError(f"recipe.max_bad_share must be a number in 0..1, not {self.max_share!r}.")
+        whole = isinstance(self.min_rows, int) and isinstance(self.recent_rows, int)
+        if not whole or not 1 <= self.min_rows <= self.recent_rows:
             raise ConfigError(
-                "recipe.max_bad_share must lie in 0..1, and recipe.min_bad_rows in 1..recipe.recent_rows; they are "
-                f"{self.max_share}, {self.min_rows} and {self.recent_rows}."
+                "recipe.min_bad_rows and recipe.recent_rows must be whole numbers, the first from 1 to the second; "
+                f"they are {self.min_rows!r} and {self.recent_rows!r}."
             )
 
 
@@ -55,16 +58,19 @@ def _visible(text: str) -> str:
 class Monitor:
     """Applies `on_error` to one rank's rows as they pass.
 
+    Args:
+        quiet: Leaves skipped rows out of the log, for rows that were reported before.
+
     Attributes:
         skipped: How many bad rows it has let through.
     """
 
-    def __init__(self, on_error: str | None, split: str, tolerance: Tolerance) -> None:
+    def __init__(self, on_error: str | None, split: str, tolerance: Tolerance, *, quiet: bool = False) -> None:
         on_error = on_error or ("skip" if split == "train" else "raise")
         check_choice("on_error", on_error, ("skip", "raise"))
         self.skipped = 0
         self._raises = on_error == "raise"
-        self._tolerance = tolerance
+        self._tolerance, self._quiet = tolerance, quiet
         self._recent: collections.deque[bool] = collections.deque(maxlen=tolerance.recent_rows)
         self._lock = threading.Lock()
 
@@ -79,7 +85,8 @@ class Monitor:
         """Raises the error, or logs it and raises only if too many rows are bad."""
         if self._raises:
             raise error
-        _logger.warning("Skipped %s", error)
+        if not self._quiet:
+            _logger.warning("Skipped %s", error)
         with self._lock:
             self.skipped += 1
             self._recent.append(True)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import hashlib
 import inspect
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,10 +78,20 @@ def row_facts(rows: Rows) -> dict[str, str]:
     return facts
 
 
-def find(cache_dir: str, task: str, split: str) -> ShardSet:
-    """Returns a split's cache, from the folder that `mmpre cache` was given or from the Task's own folder in it."""
-    cache_dir = storage.absolute(cache_dir)
-    for folder in (storage.join(cache_dir, task), cache_dir):
+def class_facts(names: Sequence[str]) -> dict[str, str]:
+    """Returns the class list's fingerprint. The list can change while every row's label id stays."""
+    return {
+        "the digest of the class list": hashlib.blake2b(json.dumps(list(names)).encode(), digest_size=8).hexdigest()
+    }
+
+
+def find(cache_dir: str, tasks: Sequence[str], split: str) -> ShardSet:
+    """Returns a split's cache, from the folder that `mmpre cache` was given or from the Task's own folder in it.
+
+    `tasks` holds the names that the cache may go under, the most specific first.
+    """
+    cache_dir, task = storage.absolute(cache_dir), tasks[-1]
+    for folder in (*(storage.join(cache_dir, name) for name in tasks), cache_dir):
         if shards := ShardSet.open(folder, "cache", split):
             return shards
     found = storage.list_folder(cache_dir) if storage.is_folder(cache_dir) else []
@@ -90,20 +102,20 @@ def find(cache_dir: str, task: str, split: str) -> ShardSet:
     )
 
 
-def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels: Any) -> Rows:
+def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels: Any) -> CachedRows:
     """Returns a cache's rows. It is refused as stale if it differs from the recipe, or from a given manifest."""
     details: Mapping[str, Any] = shards.details
-    facts = {name: value for name, value in shards.facts.items() if name not in details["recipe_facts"]}
+    facts, rows = dict(shards.facts), None
+    if manifest is not None:  # Without one no reader runs, so an option that the recipe leaves unset cannot matter.
+        rows = recipe.read_rows(manifest, root=root, labels=labels)
+        facts = {name: value for name, value in facts.items() if name not in details["recipe_facts"]} | row_facts(rows)
     facts |= recipe_facts(recipe, details["media"])
-    if manifest is not None:
-        facts |= row_facts(recipe.read_rows(manifest, root=root, labels=labels))
-    differences = shards.differences(facts)
-    if labels is not None and list(read_classes(labels).names) != details["class_names"]:
-        differences.append("the class list differs")
-    if differences:
+    if labels is not None:
+        facts |= class_facts(read_classes(labels).names if rows is None else rows.class_names)
+    if differences := shards.differences(facts):
         raise DataError(
-            f"{shards.folder}: the cache is stale: {'; '.join(differences[:4])}. "
-            "Write it again with `mmpre cache --overwrite`."
+            f"{shards.folder}: the cache is stale: {'; '.join(differences[:4])}. Read it with the settings that it was "
+            "written with, or write it again with `mmpre cache --overwrite`."
         )
     dtypes = {ROW_PREFIX + name: dtype for name, dtype in details["columns"].items()}
     columns = shards.read_columns(dtypes | dict.fromkeys(("line", *PLACE_COLUMNS), np.int64))

@@ -29,6 +29,7 @@ from mmpre.manifests.rows import SPLITS
 DATA_MACROS = ("MANIFEST", "ROOT", "LABELS")
 
 _MACRO = "gin.macro"
+_MEMBER_KEY = ("mmpre_member_scopes", _MACRO)
 _BINDING = re.compile(r"^([\w./]+)\s*=", re.MULTILINE)
 _lock = threading.RLock()
 _logger = logging.getLogger("mmpre")
@@ -42,9 +43,13 @@ class Config:
             the working folder, then among the built-in recipes.
         bindings: Gin statements, parsed after the files.
         inherit: Lays the process's global gin configuration on top, as seqio's users expect.
+        member: The names under which bindings hold for this member of a mixture.
     """
 
-    def __init__(self, files: Sequence[str], bindings: Sequence[str] = (), *, inherit: bool = False) -> None:
+    def __init__(
+        self, files: Sequence[str], bindings: Sequence[str] = (), *, inherit: bool = False, member: Sequence[str] = ()
+    ) -> None:
+        self._inherits = inherit
         self._bound: dict[tuple[str, str], dict[str, Any]] = {}
         self._open_folders: list[str] = []
         self._tables: dict[str, Any] = {
@@ -65,6 +70,8 @@ class Config:
                 gin.parse_config(binding)
             for key, values in inherited.items():
                 self._bound.setdefault(key, {}).update(values)
+            if member:  # As a macro, it travels in `text`.
+                self._bound[_MEMBER_KEY] = {"value": list(member)}
             #: The whole configuration as one self-contained gin file, which `Config((), [text])` reads back.
             self.text = "" if inherit else gin.config_str()
 
@@ -87,12 +94,32 @@ class Config:
                 registry.get_match = outer_match
                 vars(gin_state).update(saved)
 
-    def specialize(self, scope: str) -> None:
-        """Makes the bindings and macros under `scope/`, such as `train/`, the plain ones."""
-        for (path, selector), values in list(self._bound.items()):
-            first, _, rest = path.partition("/")
-            if first == scope and (rest or selector != _MACRO):
-                self._bound.setdefault((rest, selector), {}).update(values)
+    @property
+    def member(self) -> list[str]:
+        """The names under which bindings hold for this member of a mixture; none if it is no member."""
+        return self._bound.get(_MEMBER_KEY, {}).get("value", [])
+
+    def specialize(self, split: str) -> None:
+        """Makes the bindings and macros under the scopes of this split and member the plain ones.
+
+        The order in which a binding names its scopes does not matter. One that names the member beats one that names
+        the split, which beats one under `seqio/`, and one that names several beats those that name only some of them.
+        """
+        scopes = [*reversed(self.member), split, *(["seqio"] if self._inherits else [])]
+        found = []
+        for (path, selector), values in self._bound.items():
+            parts = path.split("/")
+            name = [parts.pop()] if selector == _MACRO else []
+            if any(rank := [scope in parts for scope in scopes]):
+                rest = "/".join([*(part for part in parts if part not in scopes), *name])
+                found.append((rank, (rest, selector), dict(values)))
+        for _, key, values in sorted(found, key=lambda each: each[0]):
+            self._bound.setdefault(key, {}).update(values)
+
+    def keep_only(self, selector: str, parameter: str) -> None:
+        """Unbinds a configurable's other parameters, so that what they refer to is never called."""
+        bound = self._bound.get(("", selector), {})
+        self._bound["", selector] = {name: value for name, value in bound.items() if name == parameter}
 
     def macro(self, name: str) -> Any:
         """Returns a macro's value, or None if it is not set."""
@@ -103,6 +130,17 @@ class Config:
         """Returns, as a gin file, every value that the pipeline was built with, defaults included."""
         with self.active():
             return gin.operative_config_str()
+
+    def excerpt(self) -> tuple[str, list[str]]:
+        """Returns `operative_text` without the imports that it does not need, and the user's modules that it does."""
+        with self.active():
+            called = (gin_state._REGISTRY[selector].wrapped for _, selector in self._tables["_OPERATIVE_CONFIG"])
+            modules = sorted({each.__module__ for each in called if not each.__module__.startswith(("gin.", "mmpre."))})
+            # `active` puts the whole set back.
+            gin_state._IMPORTS = {
+                each for each in gin_state._IMPORTS if each.module in modules or each.module.startswith("__gin__.")
+            }
+            return gin.operative_config_str(), modules
 
     def foreign_settings(self) -> dict[str, Any]:
         """Returns the bound values of the configurables, other than steps, that building the pipeline called."""
@@ -158,7 +196,8 @@ def check_bindings_are_used(bindings: Sequence[str], configs: Mapping[str, Confi
     references = [reference for each in configs.values() for reference in gin_state.iterate_references(each._bound)]
     macros = {each.scopes[-1] for each in references if each.configurable.selector == _MACRO} | set(DATA_MACROS)
     listed = {each.configurable.name for each in references}
-    scopes = {scope for each in references for scope in each.scopes} - macros | {*SPLITS, "seqio", *configs} - {""}
+    scopes = {scope for each in references for scope in each.scopes} - macros | {*SPLITS, "seqio"}
+    scopes |= {name for each in configs.values() for name in each.member}
     for key in _BINDING.findall("\n".join(bindings)):
         *own_scopes, last = key.split("/")
         *owner, name = last.split(".")

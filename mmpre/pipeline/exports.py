@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mmpre.errors import DataError
+from mmpre import storage
+from mmpre.errors import ConfigError, DataError
 from mmpre.finishing import Finish
 from mmpre.manifests.rows import Rows
 from mmpre.ops import buffers, kernels
@@ -44,8 +45,7 @@ class _Export:
         self.finish = Finish.from_json(details["finish"]) if details["finish"] else None
         self.steps: dict[str, list[Any]] = {"batch": []}
         if details["batch_config"]:
-            import_tasks()
-            self._recipe = Recipe(Config((), [details["batch_config"]]), self.split)
+            self._recipe = _batch_recipe(shards)
             self.steps = self._recipe.steps
 
     def facts(self) -> dict[str, str]:
@@ -86,6 +86,19 @@ class _Export:
         return (*(_aligned(features[key]) for key in self._specs), "")
 
 
+def _batch_recipe(shards: ShardSet) -> Recipe:
+    import_tasks()
+    try:
+        return Recipe(Config((), [shards.details["batch_config"]]), shards.split, batch_only=True)
+    except ConfigError as error:
+        if not (modules := shards.details["batch_modules"]):
+            raise
+        raise ConfigError(
+            f"{shards.folder}: the export's batch steps are defined in {', '.join(modules)}. Import that before "
+            f"reading it. {str(error).splitlines()[0]}"
+        ) from error
+
+
 def _blank(dtype: str, shape: list[int]) -> np.ndarray:
     return np.full(shape, b"", object) if dtype == "string" else buffers.zeros(shape, dtype)
 
@@ -122,7 +135,7 @@ def read(
     Raises:
         DataError: If the export is absent, incomplete or damaged.
     """
-    shards = ShardSet.open(os.fspath(export_dir), "export")
+    shards = ShardSet.open(storage.absolute(export_dir), "export")
     if shards is None:
         raise DataError(f"{os.fspath(export_dir)}: there is no export here. Name the --out folder of `mmpre export`.")
     seed = shards.details["seed"] if seed is _STORED else seed

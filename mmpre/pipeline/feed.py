@@ -42,6 +42,13 @@ class Member:
         return {key: _encode(column) if column.dtype == object else column for key, column in columns.items()}
 
 
+def shared_class_names(members: Sequence[Member]) -> tuple[str, ...] | None:
+    """Returns the name of each label id, or None if an id has different names in different members."""
+    lists = [member.rows.class_names for member in members]
+    longest = max(lists, key=len)
+    return longest if all(names == longest[: len(names)] for names in lists) else None
+
+
 def _encode(texts: np.ndarray) -> np.ndarray:
     return np.array([text.encode(errors="surrogateescape") for text in texts], object)
 

@@ -17,14 +17,14 @@ def load(
     *,
     manifest: Path | Mapping[str, Path] | None = None,
     root: Path | Mapping[str, Path] | None = None,
-    labels: Path | Sequence[str] | None = None,
+    labels: Path | Sequence[str] | Mapping[str, Any] | None = None,
     batch_size: int = 8,
     seed: int = 0,
     shard: tuple[int, int] = (0, 1),
     epochs: int | None = 1,
     shuffle: bool | None = None,
     drop_remainder: bool | None = None,
-    bindings: str | Sequence[str] = (),
+    bindings: str | Sequence[str] | None = (),
     on_error: str | None = None,
     cache_dir: Path | Mapping[str, Path] | None = None,
     compact: bool = False,
@@ -40,7 +40,8 @@ def load(
         split: "train", "validation" (or "val", "valid") or "test".
         manifest: The annotation file or folder. For a mixture, one per member.
         root: What the manifest's paths are relative to; by default its folder.
-        labels: A class list, as a file or as names, so that ids agree across separate split files.
+        labels: A class list, as a file, as names or as {name: id}, so that ids agree across separate split files and
+            across a mixture's members; or one per member.
         batch_size: Examples per batch on each rank.
         seed: Fixes the order and every random draw.
         shard: (rank, number of ranks).
@@ -62,13 +63,9 @@ def load(
         ManifestError: If the manifest cannot be read.
     """
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
-    selection = select(recipe, split, manifest=manifest or _by_member(cache_dir), bindings=bindings)
+    selection = select(recipe, split, manifest=manifest, cache_dir=cache_dir, bindings=bindings)
     members = selection.read(manifest, root, labels, cache_dir)
     stream = Stream(members, options, rates=selection.rates_of(members), service=Service(service) if service else None)
     if state is not None:
         stream.seek(state)
     return stream
-
-
-def _by_member(value: Any) -> Mapping[str, Any] | None:
-    return value if isinstance(value, Mapping) else None

@@ -63,7 +63,8 @@ class Order:
     """The rows of every batch of a run. Rank r takes the r-th slice of each global batch.
 
     Without `rates`, an epoch holds each row of each member once. With them, members take turns in proportion and each
-    cycles through its own epochs; the run's epoch is then as many whole batches as all the rows would fill.
+    cycles through its own epochs; the run's epoch is then as many batches as all the rows would fill, and if an
+    incomplete last one is kept, further turns fill it.
 
     Attributes:
         sizes: The number of rows of each member.
@@ -97,9 +98,8 @@ class Order:
     @property
     def batches_per_epoch(self) -> int:
         whole, remainder = divmod(sum(self.sizes), self.global_batch_size)
-        if self.rates is not None:
-            return max(1, whole)
-        return whole + (remainder > 0 and not self.drop_remainder)
+        count = whole + (remainder > 0 and not self.drop_remainder)
+        return count if self.rates is None else max(1, count)
 
     def slots(self, batches: Sequence[int]) -> Slots:
         """Returns this rank's slots of these batches, which are counted from the start of the run."""

@@ -13,6 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from mmpre import storage
 from mmpre.errors import ConfigError, Error, suggest
 from mmpre.finishing import Finish
 from mmpre.manifests.rows import Rows, canonical_split
@@ -68,8 +69,19 @@ def plain(function: Callable[..., Any]) -> Any:
     return tf.autograph.experimental.do_not_convert(function)
 
 
+def as_names(setting: str, value: Any) -> list[str]:
+    """Returns the names that a setting lists. One name may stand alone."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{setting} must list names, each in quotes, not {value!r}.")
+    return list(names)
+
+
 class Recipe:
     """The steps of one split, with every gin value resolved.
+
+    Args:
+        batch_only: Takes only the batch steps, which are all that an export leaves to its reader.
 
     Attributes:
         config: The configuration that it was built from.
@@ -80,23 +92,34 @@ class Recipe:
         tolerance: When skipping bad rows gives up.
     """
 
-    def __init__(self, config: Config, split: str) -> None:
+    def __init__(self, config: Config, split: str, *, batch_only: bool = False) -> None:
         self.config = config
         self.split = canonical_split(split)
         self.finish: Finish | None = None
         config.specialize(self.split)
+        if batch_only:
+            config.keep_only("mmpre.recipe", "batch")
         with config.active():
             values = _configured_recipe()
-            for required in ("source", "decode", "outputs"):
+            for required in () if batch_only else ("source", "decode", "outputs"):
                 if not values[required]:
                     raise ConfigError(f"The recipe does not set recipe.{required}. Set it, or include a recipe.")
             self._source = values["source"]
+            if not batch_only and not callable(self._source):
+                raise ConfigError(f"recipe.source is {self._source!r}. Write a reference, such as @read_clips.")
             if getattr(self._source, "mmpre_stage", None) == "source":
                 self._source = self._source(BIND)
             if self.split != "train":
                 values["pack"] = None
             self.steps = self._bind(values)
-        self.outputs: list[str] = list(values["outputs"])
+        if not batch_only and len(self.steps["decode"]) != 1:
+            raise ConfigError(f"A recipe decodes once, but recipe.decode has {len(self.steps['decode'])} steps.")
+        self.outputs = as_names("recipe.outputs", values["outputs"])
+        if not isinstance(values["pack_window"], int) or values["pack_window"] < 1:
+            raise ConfigError(
+                f"recipe.pack_window must be a whole number of at least 1, not {values['pack_window']!r}. "
+                "To turn packing off, set recipe.pack = None."
+            )
         self.pack_window: int = values["pack_window"] if self.steps["pack"] else 0
         self.tolerance = Tolerance(values["max_bad_share"], values["min_bad_rows"], values["recent_rows"])
         self._traced = functools.cache(self._fuse)
@@ -123,15 +146,14 @@ class Recipe:
                 if bound.runs_on(self.split):
                     steps[stage].append(dataclasses.replace(bound, occurrence=seen[bound.name]))
                     seen[bound.name] += 1
-        if len(steps["decode"]) != 1:
-            raise ConfigError(f"A recipe decodes once, but recipe.decode has {len(steps['decode'])} steps.")
         return steps
 
     def read_rows(self, manifest: Any, *, root: Any = None, labels: Any = None) -> Rows:
-        """Reads this split's rows."""
+        """Reads this split's rows. Their root is absolute, so they hold in any working folder, and on a worker."""
         # Our own sources are resolved already, so a long read need not hold gin's lock.
         with contextlib.nullcontext() if isinstance(self._source, functools.partial) else self.config.active():
-            return self._source(manifest, split=self.split, root=root, labels=labels)
+            rows = self._source(manifest, split=self.split, root=root, labels=labels)
+        return dataclasses.replace(rows, root=storage.absolute(rows.root))
 
     def source_facts(self) -> dict[str, str]:
         """Returns the source's name and options, as text."""

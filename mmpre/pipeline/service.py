@@ -8,7 +8,6 @@ sent out again. Batching and state never leave the trainer.
 import atexit
 import collections
 import contextlib
-import dataclasses
 import math
 import socket
 import threading
@@ -22,7 +21,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager.cancellation import CancellationManager
 
-from mmpre import limits, storage
+from mmpre import limits
 from mmpre.errors import ConfigError, Error, StorageError
 from mmpre.ops import kernels
 from mmpre.pipeline import batching, feed
@@ -63,7 +62,6 @@ class Service:
         self._programs: dict[int, _Program] = {}
 
     def __call__(self, members: Sequence[feed.Member], index: int, order: Order, batches: range) -> tf.data.Dataset:
-        members = [_with_absolute_root(member) for member in members]
         rows = feed.member_rows(members, index, order, batches)
         if index not in self._programs:
             self._programs[index] = _Program(self.address, members[index], rows.element_spec)
@@ -80,12 +78,6 @@ class Service:
             return dict(zip(specs, values, strict=True))
 
         return rows.map(plain(fetch))
-
-
-def _with_absolute_root(member: feed.Member) -> feed.Member:
-    """Workers have working folders of their own."""
-    rows = dataclasses.replace(member.rows, root=storage.absolute(member.rows.root))
-    return dataclasses.replace(member, rows=rows)
 
 
 class _Program:

@@ -63,13 +63,13 @@ class Options:
 class Stream:
     """Padded batches, as dicts of NumPy arrays, in an order that a small state can resume.
 
-    A stream has a position, like a file: a loop that follows a `break` goes on from there. Once it has run to its end,
-    the next loop starts it again.
+    A stream has a position, like a file: a loop that follows a `break` goes on from there. Once it has handed over its
+    last batch, the next loop starts it again.
 
     Attributes:
         element_spec: The `tf.TensorSpec` of each feature of a batch.
         finish: With `compact=True`, what is left to do to the video; else None.
-        class_names: The name of each label id, if the labels have names.
+        class_names: The name of each label id, if the labels have names, and all members agree on them.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Stream:
         self._position = 0
         self._exhausted = False
         self._iterator: tf.data.Iterator | None = None
-        self.class_names = members[0].rows.class_names
+        self.class_names = feed.shared_class_names(members) or ()
         # Building it now checks the whole recipe. Nothing is read until a batch is asked for.
         self.element_spec, _ = split_report(self._build(range(0)).element_spec)
         self.finish: Finish | None = recipe.finish if options.compact else None
@@ -160,7 +160,8 @@ class Stream:
         # It is put back only after a good batch, so that reading on after an error starts again from the position.
         iterator, self._iterator = self._iterator or self._start(range(self._position, self._end)), None
         batch = self._take(iterator, self._position)
-        self._iterator = iterator
+        self._exhausted = self._position >= self._end
+        self._iterator = None if self._exhausted else iterator
         return batch
 
     def epoch_batches(self, offset: int = 0, stride: int = 1) -> Iterator[tuple[Batch, dict[str, Any]]]:

@@ -4,6 +4,8 @@ The data is then named by the gin macros MANIFEST, ROOT and LABELS, and the proc
 recipe's. The examples are those of `mmpre.load` for the same seed, unbatched and without the batch steps.
 """
 
+import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,7 +19,7 @@ from mmpre.manifests.rows import SPLITS
 from mmpre.pipeline import feed, packing
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.config import Config
-from mmpre.pipeline.members import Selection, import_tasks, mixture, select
+from mmpre.pipeline.members import Selection, import_tasks, known_sizes, mixture_settings, select, task_name
 from mmpre.pipeline.order import Order
 from mmpre.pipeline.recipe import plain
 from mmpre.preprocessors.steps import Example
@@ -32,15 +34,20 @@ def register_task(name: str, recipe: str | os.PathLike[str] | None = None) -> No
             Mixture, with a Task `name.member` for each member.
     """
     path = os.path.abspath(recipe) if recipe else str(catalog.FOLDER / f"{name}.gin")
-    tasks, rates = {}, {}
+    tasks: dict[str, str] = {}
     if recipe:
         import_tasks()  # The file may include a built-in recipe.
-        with Config([path]).active():
-            tasks, rates = mixture()
-    if tasks:
-        seqio.MixtureRegistry.add_provider(name, RecipeMixture(name, path, {key: rates.get(key) for key in tasks}))
-    else:
+        tasks, rates = mixture_settings(Config([path]))
+    if not tasks:
         seqio.TaskRegistry.add_provider(name, RecipeTask(name, path))
+        return
+    members = {key: RecipeTask(f"{name}.{key}", path, member=key, member_recipe=own) for key, own in tasks.items()}
+    with contextlib.ExitStack() as undo:
+        for task in members.values():
+            seqio.TaskRegistry.add_provider(task.name, task)
+            undo.callback(seqio.TaskRegistry.remove, task.name)
+        seqio.MixtureRegistry.add_provider(name, RecipeMixture(name, path, members, rates))
+        undo.pop_all()
 
 
 def _order(
@@ -52,7 +59,8 @@ def _order(
 ) -> Order:
     rank, ranks = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
     # Shards that drew seeds of their own would overlap, so no seed means seed 0.
-    return Order([len(member.rows) for member in members], int(seed or 0), 1, rank, ranks, shuffle, rates=rates)
+    sizes = [len(member.rows) for member in members]
+    return Order(sizes, int(seed or 0), 1, rank, ranks, shuffle, drop_remainder=rates is not None, rates=rates)
 
 
 def _examples(
@@ -104,6 +112,8 @@ class _ManifestSource(seqio.DataSource):
         return [member.rows.manifest for member in self._task.members(split)]
 
     def num_input_examples(self, split: str) -> int:
+        if split == "train" and self._task.name in (sizes := known_sizes.get() or {}):
+            return sizes[self._task.name]
         return sum(len(member.rows) for member in self._task.members(split))
 
     def get_dataset(
@@ -164,31 +174,38 @@ class RecipeTask(seqio.Task):
 
     Attributes:
         recipe_file: Its gin file.
+        member: If that file is a mixture's, the member that this Task stands for.
+        member_recipe: And the recipe that the member follows.
     """
 
-    def __init__(self, name: str, recipe_file: str, member: str | None = None) -> None:
-        self.recipe_file = recipe_file
-        self._member = member
+    def __init__(self, name: str, recipe_file: str, *, member: str = "", member_recipe: str = "") -> None:
+        self.recipe_file, self.member, self.member_recipe = recipe_file, member, member_recipe
         preprocessors = [seqio.CacheDatasetPlaceholder(), self._preprocess]
         super().__init__(name, _ManifestSource(self), {}, preprocessors, shuffle_buffer_size=None)
 
     def selection(self, split: str) -> Selection:
         """Resolves the recipe under the process's gin configuration as it stands now."""
-        found = select(self.recipe_file, split, through_seqio=True)
+        found = select(self.name if self.member else self.recipe_file, split, through_seqio=True)
         # In a Mixture that was registered with seqio itself, MANIFEST has an entry for each Task.
-        own = self._member or (self.name if self.name in found.recipes else None)
-        return Selection({own: found.recipes[own]}, {}, found.tasks) if own else found
+        if self.name in found.recipes:
+            return dataclasses.replace(found, recipes={self.name: found.recipes[self.name]}, rates={})
+        return found
 
     def members(self, split: str, use_cached: bool = False) -> list[feed.Member]:
         """Returns the split's rows with their recipe."""
-        if use_cached and self.cache_dir is None:
+        return self.selection(split).read(cache_dir=self.find_caches() if use_cached else None)
+
+    def find_caches(self) -> str | dict[str, Any]:
+        """Returns the `cache_dir` for `Selection.read`. Raises ConfigError if there is none."""
+        if (folder := self.cache_dir) is None:
             raise ConfigError(f"No cache of {self.name} was found. Name its folder with seqio.add_global_cache_dirs.")
-        return self.selection(split).read(cache_dir=self.cache_dir if use_cached else None)
+        return folder
 
     @property
     def cache_dir(self) -> str | None:
-        """As seqio's, but looked up each time, and in any kind of bucket."""
-        folders = (storage.join(folder, self.name) for folder in seqio.utils.get_global_cache_dirs())
+        """As seqio's, but looked up each time, and in any kind of bucket. A member may use its recipe's cache."""
+        names = [self.name, task_name(self.member_recipe)] if self.member else [self.name]
+        folders = (storage.join(folder, name) for name in names for folder in seqio.utils.get_global_cache_dirs())
         return next((folder for folder in folders if storage.exists(storage.join(folder, "COMPLETED"))), None)
 
     @property
@@ -226,17 +243,32 @@ class RecipeTask(seqio.Task):
         )
 
 
+class _WholeMixture(RecipeTask):
+    """All the members of a mixture, each of which has a cache of its own."""
+
+    def __init__(self, name: str, recipe_file: str, parts: Mapping[str, RecipeTask]) -> None:
+        super().__init__(name, recipe_file)
+        self._parts = parts
+
+    def find_caches(self) -> dict[str, Any]:
+        return {member: task.find_caches() for member, task in self._parts.items()}
+
+
 class RecipeMixture(seqio.Mixture):
     """A Mixture from a gin file. Unlike seqio's own, a finite one does not end with its shortest Task."""
 
-    def __init__(self, name: str, recipe_file: str, rates: Mapping[str, float | None]) -> None:
+    def __init__(
+        self, name: str, recipe_file: str, members: Mapping[str, RecipeTask], rates: Mapping[str, float]
+    ) -> None:
         self.recipe_file = recipe_file
-        self._whole = RecipeTask(name, recipe_file)
+        self._whole = _WholeMixture(name, recipe_file, members)
 
-        def size(task: RecipeTask) -> int:
-            return task.source.num_input_examples("train")
+        def size(task: RecipeTask) -> float:
+            if task.cache_dir and not known_sizes.get():
+                return task.get_cached_stats("train")["examples"]
+            return task.num_input_examples("train")
 
-        super().__init__(name, [(RecipeTask(f"{name}.{key}", recipe_file, key), rates[key] or size) for key in rates])
+        super().__init__(name, [(task, rates.get(member) or size) for member, task in members.items()])
 
     def get_dataset(
         self,

@@ -205,11 +205,12 @@ class ShardSet:
             raise damaged(path, f"the shard is damaged at byte {offset:,}")
         return record
 
-    def verify(self, shard: int) -> None:
-        """Reads a whole shard, and raises DataError unless it is committed and sound."""
+    def verify(self, shard: int) -> Index:
+        """Reads a whole shard, and returns its index. Raises DataError unless it is committed and sound."""
         index = self.read_index(shard)
         for place in zip(self.numbers(shard), index["offset"], index["length"], index["checksum"], strict=True):
             self.read_record(*place)
+        return index
 
 
 def write_text(path: str, text: str) -> None:

@@ -42,7 +42,7 @@ class Checkpoints:
             raise ConfigError(f"keep must be at least 1, or None to keep every checkpoint, not {keep}.")
         if "mmpre" in parts:
             raise ConfigError("A checkpoint keeps its own data under 'mmpre'. Give that part another name.")
-        self._folder = os.fspath(folder)
+        self._folder = storage.absolute(folder)
         self._loader = loader
         self._keep = keep
         self._parts = {name: _unwrapped(part) for name, part in parts.items() if part is not None}

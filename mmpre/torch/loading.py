@@ -36,7 +36,7 @@ def loader(
 
     Args:
         recipe: A recipe's name, a `.gin` file, or the folder of an export.
-        split: As in `mmpre.load`.
+        split: As in `mmpre.load`. For an export it may be left out, and must else be the one that it holds.
         device: Where the tensors arrive, and where a compact batch is finished.
         workers: Processes that run the pipeline, each on many threads. 0 imports TensorFlow and runs it here.
         epochs: How many epochs one loop over the loader covers, or None for no end.

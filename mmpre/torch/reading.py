@@ -16,6 +16,7 @@ import numpy as np
 import mmpre
 from mmpre.errors import ConfigError, check_choice
 from mmpre.finishing import Finish
+from mmpre.manifests.rows import canonical_split
 
 State = dict[str, Any]
 
@@ -61,7 +62,8 @@ class Registrations:
             name: registry.get(name).recipe_file
             for registry in (seqio.TaskRegistry, seqio.MixtureRegistry)
             for name in registry.names()
-            if hasattr(registry.get(name), "recipe_file")
+            # Registering a mixture brings its members along.
+            if hasattr(registry.get(name), "recipe_file") and not getattr(registry.get(name), "member", None)
         }
         modules = {
             value.__module__: None
@@ -112,24 +114,41 @@ class Request:
     def open(self) -> Any:
         """Returns the stream, without an end."""
         call = getattr(mmpre, self.function)
-        for name in self.options:
+        options = self._options_for_read() if self.function == "read" else self.options
+        for name in options:
             check_choice(f"argument for mmpre.{self.function}", name, inspect.signature(call).parameters)
         for name in self.module_import:
+            if not name or name.startswith("."):
+                raise ConfigError(f"module_import names {name!r}. Give a module's full name.")
             try:
                 importlib.import_module(name)
             except ImportError as error:
                 raise ConfigError(f"module_import names {name!r}, which cannot be imported: {error}") from error
         try:
-            return call(self.source, **self.options, epochs=None)
+            return call(self.source, **options, epochs=None)
         except ConfigError:
             # Only now, because the trainer's modules may bring along all that a worker is there to keep apart.
             if self.registrations == Registrations():
                 raise
         failures = self.registrations.repeat()
         try:
-            return call(self.source, **self.options, epochs=None)
+            return call(self.source, **options, epochs=None)
         except ConfigError as error:
             raise ConfigError("\n".join([str(error), *failures])) from error
+
+    def _options_for_read(self) -> dict[str, Any]:
+        """Leaves out the arguments of `load` that ask nothing of an export, so that one call serves both."""
+        from mmpre.records.shards import ShardSet
+
+        options = dict(self.options)
+        if (split := options.pop("split", None)) is not None:
+            shards = ShardSet.open(self.source, "export")
+            if shards and shards.split != canonical_split(split):
+                raise ConfigError(f"{self.source} is an export of the {shards.split} split, not of {split!r}.")
+        for name in inspect.signature(mmpre.load).parameters.keys() - inspect.signature(mmpre.read).parameters.keys():
+            if options.get(name) in (None, (), []):
+                options.pop(name, None)
+        return options
 
 
 class Reader:

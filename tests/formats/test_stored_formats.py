@@ -1,12 +1,16 @@
 """What earlier releases stored must open. Never rewrite a folder of samples: add one for a new version."""
 
 import json
+import random
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import mmpre
+from mmpre.torch import Checkpoints
 
 HERE = Path(__file__).parent
 VERSIONS = sorted(HERE.glob("v[0-9]*"))
@@ -14,7 +18,9 @@ STATES = [(folder, name) for folder in VERSIONS for name in json.loads((folder /
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("sample", ["export", "export_tar_compact", "cache_original", "cache_frames"])
+@pytest.mark.parametrize(
+    "sample", ["export", "export_tar_compact", "export_batch_steps", "cache_original", "cache_frames"]
+)
 def test_a_stored_sample_gives_its_batch(folder, sample):
     if sample.startswith("export"):
         stream = mmpre.read(folder / sample, batch_size=3)
@@ -29,6 +35,8 @@ def test_a_stored_sample_gives_its_batch(folder, sample):
         decoded = sample.startswith("cache")
         np.testing.assert_allclose(batch["video"], expected[f"{sample}/video"], atol=0.036 * decoded, rtol=0)
         np.testing.assert_allclose(batch["audio"], expected[f"{sample}/audio"], atol=1e-4 * decoded, rtol=0)
+        if "target" in batch:  # It is computed as it is read, in float32.
+            np.testing.assert_allclose(batch["target"], expected[f"{sample}/target"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("folder", "recipe"), STATES, ids=[f"{folder.name}-{name}" for folder, name in STATES])
@@ -37,3 +45,16 @@ def test_a_stored_state_resumes_at_its_row(folder, recipe, caplog):
     stream = mmpre.load(recipe, manifest=folder / "absent_clips.csv", batch_size=1, seed=5, state=saved["state"])
     next(stream)
     assert f"/{saved['next']}: is missing" in caplog.text
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_stored_checkpoint_resumes(folder):
+    model, states = torch.nn.Linear(2, 1), []
+    optimizer, loader = torch.optim.SGD(model.parameters()), types.SimpleNamespace(load_state_dict=states.append)
+    assert Checkpoints(folder / "checkpoints", model=model, optimizer=optimizer, loader=loader).resume() == 7
+    assert (model.weight.tolist(), model.bias.tolist()) == ([[1, 2]], [3])
+    assert optimizer.param_groups[0]["lr"] == 0.25 and states == [{"position": 2}]
+    # It was saved just after every generator was seeded with 0.
+    assert random.random() == random.Random(0).random()
+    assert np.random.random() == np.random.RandomState(0).random()
+    assert torch.rand([]) == torch.rand([], generator=torch.Generator().manual_seed(0))

@@ -9,6 +9,7 @@ from PIL import Image
 import mmpre
 from mmpre.media.sources import open_clip
 from mmpre.media.synthetic import write_video
+from tests import toy
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
 
 
@@ -147,3 +148,15 @@ def test_a_damaged_shard_is_named_and_alone_rebuilt(manifest, cached, tmp_path, 
     assert cache(manifest, copy) == 0
     assert "Wrote 1 of 3 shards" in capsys.readouterr().out
     assert shard.read_bytes() == good
+
+
+def test_it_needs_neither_the_files_that_macros_name_nor_the_readers_options(tmp_path):
+    (tmp_path / "own.csv").write_text("film\nown.csv\n")
+    recipe, columns = toy.write_recipe(tmp_path), "read_clips.columns = {'path': 'film'}"
+    assert cache(tmp_path / "own.csv", tmp_path, recipe=recipe, bindings=[columns]) == 0
+    options = {"cache_dir": tmp_path, "batch_size": 1}
+    (batch,) = mmpre.load(recipe, bindings=["MANIFEST = 'gone.csv'", "LABELS = 'gone.txt'"], **options)
+    assert batch["id"].tolist() == ["own.csv"]
+    (tmp_path / "own.csv").write_text("film\nother.mp4\n")
+    with pytest.raises(mmpre.DataError, match="stale: the digest of the column"):
+        mmpre.load(recipe, bindings=[f"MANIFEST = '{tmp_path}/own.csv'", columns], **options)

@@ -3,10 +3,13 @@ import json
 import re
 import tarfile
 
+import gin
 import numpy as np
 import pytest
+import seqio
 
 import mmpre
+from tests import toy
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
 from tests.conftest import REPOSITORY
 
@@ -101,3 +104,39 @@ def test_it_stops_before_writing_if_the_disk_is_too_small(manifest, tmp_path, mo
 def test_a_folder_without_an_export(tmp_path):
     with pytest.raises(mmpre.DataError, match="there is no export here"):
         mmpre.read(tmp_path)
+
+
+@mmpre.step("batch")
+def shift_draws(batch, *, by=0.0):
+    if by < 0:
+        raise mmpre.ConfigError("`by` is negative.")
+    return {**batch, "draw": batch["draw"] + by}
+
+
+@gin.configurable
+@seqio.map_over_dataset
+def stretch_draws(batch, factor=1.0):
+    return {**batch, "draw": batch["draw"] * factor}
+
+
+def export_toy(folder, bindings):
+    data = [toy.write_recipe(folder), "--manifest", toy.write_manifest(folder, 4), "--out", folder / "out"]
+    return command("export", *data, bindings=bindings)
+
+
+def test_batch_steps_are_checked_before_anything_is_written(tmp_path, capsys):
+    assert export_toy(tmp_path, ["recipe.batch = [@shift_draws]", "shift_draws.by = -1"]) == 2
+    assert "`by` is negative" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_export_keeps_only_the_batch_steps_and_names_their_modules(tmp_path):
+    bindings = ["import tests.toy", "recipe.batch = [@shift_draws, @late/stretch_draws]", "toy_draw.scale = 2"]
+    bindings += ["shift_draws.by = %SHIFT", "train/SHIFT = 5.0", "late/stretch_draws.factor = 3.0"]
+    assert export_toy(tmp_path, bindings) == 0
+    assert_same_batches(mmpre.read(tmp_path / "out", 2), toy.load(tmp_path, 4, batch_size=2, bindings=bindings))
+    description = tmp_path / "out/export.json"
+    assert not re.search("toy|read_clips", json.loads(description.read_text())["details"]["batch_config"])
+    description.write_text(description.read_text().replace("@shift_draws", "@never_imported"))
+    with pytest.raises(mmpre.ConfigError, match=f"batch steps are defined in {__name__}. Import that"):
+        mmpre.read(tmp_path / "out")

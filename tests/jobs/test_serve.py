@@ -1,13 +1,17 @@
 import contextlib
 import itertools
+import os
+import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
 import mmpre
 from mmpre.cli.main import main
+from mmpre.jobs import serve
 from mmpre.pipeline import service
 from tests import toy
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
@@ -78,3 +82,18 @@ def test_it_starts_only_on_a_trusted_network_and_a_free_port(address, capsys):
     assert "--trusted_network" in capsys.readouterr().err
     assert main(["serve", "dispatcher", "--trusted_network", "--port", address.rpartition(":")[2]]) == 2
     assert "cannot be used" in capsys.readouterr().err
+
+
+def test_a_worker_leaves_on_a_signal_without_waiting_for_its_server(monkeypatch):
+    class Stuck:
+        def stop(self):
+            pytest.fail("This never returns once the dispatcher has gone.")
+
+    handlers = {}
+    monkeypatch.setattr(serve, "_start", lambda *_: Stuck())
+    monkeypatch.setattr(signal, "signal", handlers.__setitem__)
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    with socket.create_server(("127.0.0.1", 0)) as dispatcher, pytest.raises(SystemExit, match="0"):
+        monkeypatch.setattr(threading.Event, "wait", lambda self, _: handlers[signal.SIGTERM]() or self.is_set())
+        serve.worker(f"grpc://127.0.0.1:{dispatcher.getsockname()[1]}", 0, "127.0.0.1")
+    assert handlers == {signal.SIGINT: signal.SIG_DFL, signal.SIGTERM: signal.SIG_DFL}

@@ -5,6 +5,7 @@ import pytest
 import seqio
 
 import mmpre
+from mmpre.pipeline.members import select
 from tests import toy
 
 
@@ -79,3 +80,62 @@ def test_mixtures_over_tasks_from_gin_and_from_seqio(tmp_path, manifests):
 def test_mistakes(tmp_path, manifests, binding, message):
     with pytest.raises(mmpre.ConfigError, match=message):
         mmpre.load(toy.write_recipe(tmp_path), manifest=manifests, bindings=binding)
+
+
+@pytest.mark.parametrize("argument", ["root", "labels", "cache_dir"])
+def test_a_mistyped_member_is_refused_in_every_argument(tmp_path, manifests, argument):
+    with pytest.raises(mmpre.ConfigError, match=f"{argument} names 'fwe', which is not a member. Did you mean 'few'"):
+        mmpre.load(toy.write_recipe(tmp_path), manifest=manifests, **{argument: {"fwe": "somewhere"}})
+
+
+def test_members_are_neither_misnamed_nor_left_out_in_silence(tmp_path, manifests):
+    recipe, macro = toy.write_recipe(tmp_path), "MANIFEST = {'few': 'few.csv', 'many': 'many.csv'}"
+    with pytest.raises(mmpre.ConfigError, match="ROOT names 'fwe'"):
+        mmpre.load(recipe, bindings=[macro, "ROOT = {'fwe': 'somewhere'}"])
+    with pytest.raises(mmpre.ConfigError, match="cannot be named 'validation'"):
+        mmpre.load(recipe, manifest={"validation": manifests["few"]})
+    assert list(select(recipe, "train", cache_dir={"few": "cache"}, bindings=macro).recipes) == ["few", "many"]
+
+
+@pytest.mark.parametrize(
+    ("scopes", "expected"),
+    [
+        (["train/few/"], [0, 1]),
+        (["few/", "train/"], [0, 2]),
+        (["few/train/", "few/", "train/", ""], [0, 3]),
+        (["test/few/", "few/test/"], [1, 1]),
+    ],
+)
+@pytest.mark.parametrize("name", ["toy_draw.scale", "SCALE"])
+def test_the_most_specific_binding_wins_in_whatever_order_it_names_its_scopes(tmp_path, scopes, expected, name):
+    bindings = [f"{scope}{name} = {value}" for scope, value in zip(scopes, [0, 2, 3, 4], strict=False)]
+    recipe = toy.write_recipe(tmp_path, "SCALE = 1\ntoy_draw.scale = %SCALE")
+    recipes = select(recipe, "train", manifest={"few": "", "many": ""}, bindings=bindings).recipes
+    assert [each.steps["plan"][0].settings["scale"] for each in recipes.values()] == expected
+
+
+def test_a_split_may_have_rates_of_its_own_and_keep_its_last_batch(tmp_path, manifests):
+    bindings = "train/mixture.rates = {'few': 1, 'many': 1}"
+    stream = mmpre.load(
+        toy.write_recipe(tmp_path), manifest=manifests, bindings=bindings, batch_size=10, drop_remainder=False
+    )
+    assert collections.Counter(member for member, _, _ in seen(stream)) == {"few": 10, "many": 10}
+
+
+def test_label_ids_follow_a_dict_and_never_clash_unasked(tmp_path):
+    recipe = toy.write_recipe(tmp_path, "recipe.outputs = ['label']")
+    manifests = {"pets": tmp_path / "pets.csv", "zoo": tmp_path / "zoo.csv"}
+    manifests["pets"].write_text("path,label\na.mp4,cat\nb.mp4,dog\n")
+    manifests["zoo"].write_text("path,label\nc.mp4,dog\nd.mp4,zebra\n")
+
+    def labels_of(manifest, labels=None):
+        stream = mmpre.load(recipe, "test", manifest=manifest, labels=labels)
+        batch = next(stream)
+        return batch["label"][batch["valid"]].tolist(), stream.class_names
+
+    assert labels_of(manifests["pets"], {"dog": 0, "cat": 1}) == ([1, 0], ("dog", "cat"))
+    assert labels_of(manifests, {"zebra": 0, "dog": 1, "cat": 2}) == ([2, 1, 1, 0], ("zebra", "dog", "cat"))
+    assert labels_of(manifests, {"pets": {"cat": 0, "dog": 1}, "zoo": ["zebra", "dog"]}) == ([0, 1, 1, 0], ())
+    with pytest.raises(mmpre.ConfigError, match="The label 0 is 'cat' in pets but 'dog' in zoo"):
+        labels_of(manifests)
+    assert mmpre.load(recipe, "test", manifest=manifests, bindings="recipe.outputs = ['draw']").class_names == ()

@@ -100,6 +100,24 @@ def test_a_loop_goes_on_after_a_break_and_starts_again_after_the_end(tmp_path):
     assert [batch["row"][0] for batch in stream] == [0, 2, 4]
 
 
+def test_a_loop_that_takes_exactly_all_batches_has_reached_the_end(tmp_path):
+    stream = toy.load(tmp_path, 4, batch_size=2)
+    assert [len(list(itertools.islice(stream, len(stream)))) for _ in range(3)] == [2, 2, 2]
+    stream.seek(stream.state())
+    assert not list(stream)
+
+
+def test_a_relative_root_holds_after_a_change_of_folder(tmp_path, monkeypatch):
+    (tmp_path / "deep/inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("deep/inner")
+    monkeypatch.chdir(tmp_path)
+    stream = toy.load(tmp_path, 1, "test", bad=(0,), root="link/../media", bindings=None)
+    monkeypatch.chdir("deep")
+    with pytest.raises(mmpre.MediaError) as caught:
+        next(stream)
+    assert caught.value.path == f"{tmp_path}/deep/media/bad0.mp4"
+
+
 def test_kept_batches_are_writable_and_never_overwritten(tmp_path):
     batches = list(toy.load(tmp_path, 64, "test", batch_size=4))
     for batch in batches:
@@ -176,6 +194,10 @@ def test_the_clu_iterator_saves_and_restores(tmp_path):
         ({"shard": (2, 2)}, "shard must be"),
         ({"on_error": "skipp"}, "Did you mean 'skip'"),
         ({"split": "tain"}, "Did you mean 'train'"),
+        ({"root": ["a", "b"]}, "root must be a path"),
+        ({"labels": 3}, "labels must be a file, a list of names"),
+        ({"root": {"web": "a"}}, "Only a mixture has members"),
+        ({"bindings": [3]}, "bindings must"),
         ({"compact": True}, "cannot be compact"),
     ],
 )

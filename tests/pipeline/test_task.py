@@ -1,3 +1,5 @@
+import collections
+
 import gin
 import pytest
 import seqio
@@ -5,6 +7,7 @@ import tensorflow as tf
 
 import mmpre
 from tests import toy
+from tests.clips import command
 
 
 @pytest.fixture(scope="module")
@@ -69,3 +72,42 @@ def test_mixtures_through_plain_seqio(task, folder):
     assert [ours.get_rate(member) for member in ours.tasks] == [2, 7]
     theirs = seqio.Mixture("theirs", [("toy_task", 1), ("toy_twin", 1)])
     assert len(set(pairs(theirs.get_dataset(seed=0).take(20)))) == 20
+
+
+@pytest.fixture(scope="module")
+def pair(folder):
+    """The manifests of a registered mixture, whose member `few` always draws 0."""
+    sizes = {"few": 2, "many": 6}
+    manifests = {name: toy.write_manifest(folder, size, name=f"pair_{name}.csv") for name, size in sizes.items()}
+    (folder / "pair.gin").write_text(
+        "mixture.tasks = {'few': 'toy_task', 'many': 'toy_twin'}\nfew/toy_draw.scale = 0\n"
+        f"MANIFEST = {{'few': '{manifests['few']}', 'many': '{manifests['many']}'}}"
+    )
+    mmpre.register_task("toy_pair", folder / "pair.gin")
+    return manifests
+
+
+def test_load_reads_seqios_mixtures_that_nest_ours_and_count_rows(folder, pair):
+    seqio.MixtureRegistry.add("toy_nested", [("toy_pair", 8), ("toy_twin", seqio.mixing_rate_num_examples)])
+    (batch,) = mmpre.load("toy_nested", manifest={"toy_twin": toy.write_manifest(folder, 4)}, batch_size=12)
+    assert collections.Counter(zip(batch["member"], batch["draw"] > 0, strict=True)) == {
+        ("toy_pair.few", False): 2,
+        ("toy_pair.many", True): 6,
+        ("toy_twin", True): 4,
+    }
+
+
+def test_a_mixture_reads_its_members_caches(folder, pair, tmp_path, monkeypatch):
+    for row in range(6):
+        (folder / f"good{row}.mp4").write_text("any bytes")
+    ours, options = seqio.get_mixture_or_task("toy_pair"), {"split": "test", "shuffle": False, "num_epochs": 1}
+    expected = pairs(ours.get_dataset(**options))
+    monkeypatch.setattr(seqio.utils, "_GLOBAL_CACHE_DIRECTORIES", [str(tmp_path)])
+    assert command("cache", "toy_pair.few", "--split=test", "--out", tmp_path, bindings=()) == 0
+    with pytest.raises(mmpre.ConfigError, match=r"No cache of toy_pair\.many"):
+        ours.get_dataset(use_cached=True, **options)
+    assert command("cache", "toy_twin", "--split=test", "--manifest", pair["many"], "--out", tmp_path, bindings=()) == 0
+    assert pairs(ours.get_dataset(use_cached=True, **options)) == expected
+    assert toy.valid_examples(mmpre.load("toy_pair", "test", cache_dir=tmp_path)) == expected
+    with pytest.raises(mmpre.ConfigError, match="would both read the cache"):
+        mmpre.load("toy_pair", "test", cache_dir=tmp_path / "toy_pair.few")

@@ -213,7 +213,10 @@ def test_a_folder_is_read_as_an_export(settings, expected, tmp_path):
     flags = ["--manifest", str(settings["manifest"]), "--split", "train", "--seed", "3", "--compact"]
     flags += [f"--gin={binding}" for binding in BINDINGS]
     assert cli.main(["export", "av_sync", "--out", str(tmp_path), *flags]) == 0
-    assert_same(loader(tmp_path, workers=0, batch_size=2, compact=True), expected[:BATCHES])
+    unasked = {"cache_dir": None, "manifest": None, "bindings": []}
+    assert_same(loader(tmp_path, "train", workers=0, batch_size=2, compact=True, **unasked), expected[:BATCHES])
+    with pytest.raises(mmpre.ConfigError, match="an export of the train split, not of 'val'"):
+        loader(tmp_path, "val", workers=0)
     with pytest.raises(mmpre.DataError, match="no export here"):
         loader(tmp_path / "absent", workers=0)
 
