@@ -25,6 +25,7 @@ from mmpre.media.packets import PacketReader, new_decoder
 
 _DEEPEST_REORDER = 15
 _MOST_ATTEMPTS = 4
+_BURST_FRAMES, _BURST_PIXELS = 16, 1 << 21
 # Others gain nothing, or (AV1, VP9) mean something else by it.
 _SKIPPING_CODECS = frozenset({"h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4"})
 # Without a frame to predict from, these decoders make up a grey one, and do not say so.
@@ -45,7 +46,8 @@ def read_pictures(
     if transpose:
         height, width = width, height
     shrink, reformat = VideoReformatter().reformat, VideoReformatter().reformat
-    for frame in decode_frames(blob, video, numbers):
+    burst = min(_BURST_FRAMES, max(1, _BURST_PIXELS // (video.height * video.width)))
+    for frame in _in_bursts(decode_frames(blob, video, numbers), burst):
         try:
             if frame.height > height and frame.format.name in ("yuv420p", "yuvj420p"):
                 frame = shrink(frame, width, height, threads=1)  # Two steps take a third of the time of one.
@@ -62,6 +64,16 @@ def read_pictures(
         if reverse_rows or reverse_columns:
             picture = picture[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
         yield crop(picture, box)
+
+
+def _in_bursts(frames: Iterator[av.VideoFrame], size: int) -> Iterator[av.VideoFrame]:
+    """Decodes several frames at a time.
+
+    A decoder leaves the processor's caches cold, so Python that runs between two of its calls holds the GIL longer
+    than the same Python in a loop of its own.
+    """
+    while burst := list(itertools.islice(frames, size)):
+        yield from burst
 
 
 def decode_frames(blob: Blob, video: Video, numbers: np.ndarray) -> Iterator[av.VideoFrame]:

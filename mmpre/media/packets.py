@@ -68,14 +68,18 @@ class PacketReader(contextlib.ExitStack):
     def _slice(self, start: int, stop: int) -> Iterator[av.Packet]:
         offsets = self._track.offsets[start:stop]
         ends = offsets + self._track.sizes[start:stop]
-        block, block_start, block_end = memoryview(b""), 0, 0
         last_end, block_bytes = int(ends.max(initial=0)), self._blob.block_bytes
+        block, block_start, block_end = memoryview(b""), 0, 0
+        packets: list[av.Packet] = []  # Those of one block, which are quicker to make together than between decodes.
         for offset, end in zip(offsets.tolist(), ends.tolist(), strict=True):
             if offset < block_start or end > block_end:
+                yield from packets
+                packets = []
                 block_start, block_end = offset, max(end, min(offset + block_bytes, last_end))
                 block = memoryview(self._blob.read(offset, block_end - offset))
                 self.may_hold_zeros = not np.frombuffer(block, np.uint64, len(block) // 8).all()
-            yield packet_of(block[offset - block_start : end - block_start])
+            packets.append(packet_of(block[offset - block_start : end - block_start]))
+        yield from packets
 
     def _demux(self, start: int, stop: int) -> Iterator[av.Packet]:
         if self._container is None:

@@ -3,7 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("torch") is None:
-    raise ModuleNotFoundError("mmpre.torch needs PyTorch: pip install 'mmpre[torch]'", name="torch")
+    raise ModuleNotFoundError("mmpre.torch needs PyTorch. Run: pip install torch", name="torch")
 
 from mmpre.torch.checkpoints import Checkpoints, load_weights
 from mmpre.torch.distributed import (

@@ -25,7 +25,7 @@ def write_cache(job: Job, media: str, out: str, rows: int, shard_rows: int = 1) 
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as said:
         if main(["cache", job.recipe, "--on_error=raise", *(f"--{name}={value}" for name, value in flags.items())]):
             raise BenchmarkError(said.getvalue().strip())
-    _repeat(caches.find(few, job.recipe, job.split), Path(out, job.recipe), rows, -(-shard_rows // count))
+    _repeat(caches.find(few, [job.recipe], job.split), Path(out, job.recipe), rows, -(-shard_rows // count))
 
 
 def _repeat(few: ShardSet, folder: Path, rows: int, copies: int) -> None:
