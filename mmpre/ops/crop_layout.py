@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -104,9 +105,12 @@ class CropLayout:
         tilings = [(rows, columns) for rows in range(1, most + 1) for columns in range(1, most // rows + 1)]
         return np.array(sorted(tilings, key=lambda tiling: (tiling[0] * tiling[1], tiling[0])))
 
-    @_remembered
-    def select_tiling(self, size: Size) -> Size:
+    def select_tiling(self, size: Sequence[int]) -> Size:
         """Returns the rows and columns of local crops that cover an image with the least enlargement, or shrinking."""
+        return self._select_tiling(*size)
+
+    @_remembered
+    def _select_tiling(self, *size: int) -> Size:
         inner = np.array(size, np.float32) - sum(self.margins) * self.patch_size
         with np.errstate(divide="ignore", invalid="ignore"):
             scales = ((self._tilings * self._window * self.patch_size).astype(np.float32) / inner).min(axis=1)
