@@ -7,19 +7,20 @@ import numpy as np
 from scipy.special import softmax
 
 from mmpre.errors import ConfigError
-from mmpre.metrics.batches import NamedScores, valid_slots
+from mmpre.metrics.batches import NamedScores, on_host, valid_slots
 
 
 @flax.struct.dataclass
 class MultiViewAccuracy(NamedScores):
     """Top-1 and top-5 accuracy in percent.
 
-    It is computed on the host, from anything that `np.asarray` takes; call it outside `jax.jit`. Metrics of several
-    batches or ranks merge in any grouping, and can be pickled. Of several results for one (row, view, crop), the first
-    counts.
+    It is computed on the host, from arrays or any framework's tensors; call it outside `jax.jit`. Metrics of several
+    batches or ranks merge in any grouping, and can be pickled. Of several results for one (member, row, view, crop),
+    the first counts.
 
     Attributes:
-        parts: For each batch: keys [n, 3], labels [n], and the sum [n, classes] and number [n] of softmax outputs.
+        parts: For each batch: members [n], keys [n, 3], labels [n], and the sum [n, classes] and number [n] of
+            softmax outputs.
     """
 
     parts: tuple[tuple[np.ndarray, ...], ...] = ()
@@ -30,7 +31,16 @@ class MultiViewAccuracy(NamedScores):
 
     @classmethod
     def from_model_output(
-        cls, logits: Any, *, label: Any, row: Any, valid: Any = None, view: Any = 0, crop: Any = 0, **_: Any
+        cls,
+        logits: Any,
+        *,
+        label: Any,
+        row: Any,
+        valid: Any = None,
+        view: Any = 0,
+        crop: Any = 0,
+        member: Any = "",
+        **_: Any,
     ) -> Self:
         """Takes one batch. Other keywords are ignored, so a whole batch can be passed with `**batch`.
 
@@ -41,8 +51,9 @@ class MultiViewAccuracy(NamedScores):
             valid: [B] bool. Other slots are ignored.
             view: [B] or one integer, if a video's views come in separate slots or calls.
             crop: Likewise.
+            member: [B] names, in a mixture, whose members each number their rows from 0.
         """
-        logits, label = np.asarray(logits, np.float64), np.asarray(label, np.int64)
+        logits, label = on_host(logits, np.float64), on_host(label, np.int64)
         if logits.ndim not in (2, 3) or not label.shape == np.shape(row) == logits.shape[:1]:
             raise ConfigError(
                 f"The logits have shape {logits.shape}, label {label.shape} and row {np.shape(row)}. "
@@ -51,22 +62,28 @@ class MultiViewAccuracy(NamedScores):
         valid = valid_slots(valid, len(logits))
         if (label[valid] >= logits.shape[-1]).any():
             raise ConfigError(f"A label is {label[valid].max()}, but the logits have only {logits.shape[-1]} classes.")
-        keys = np.stack(np.broadcast_arrays(*(np.asarray(key, np.int64) for key in (row, view, crop))), axis=1)
+        keys = np.stack(np.broadcast_arrays(*(on_host(key, np.int64) for key in (row, view, crop))), axis=1)
         views = softmax((logits if logits.ndim == 3 else logits[:, None])[valid], axis=-1)
-        return cls(((keys[valid], label[valid], views.sum(axis=1), np.full(len(views), views.shape[1])),))
+        members = np.broadcast_to(np.asarray(member, str), valid.shape)[valid]
+        return cls(((members, keys[valid], label[valid], views.sum(axis=1), np.full(len(views), views.shape[1])),))
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.parts + other.parts)
 
     def scores(self) -> dict[str, np.ndarray]:
-        """Returns, in order of row: `row` [N], `label` [N] and `probabilities` [N, classes], the mean softmax."""
+        """Returns, in order of row: `row` [N], `label` [N] and `probabilities` [N, classes], the mean softmax.
+
+        A mixture's also have `member` [N], and are in order of that first.
+        """
         if not self.parts:
             return {"row": np.zeros(0, np.int64), "label": np.zeros(0, np.int64), "probabilities": np.zeros((0, 0))}
-        keys, labels, sums, counts = (np.concatenate(field) for field in zip(*self.parts, strict=True))
-        keys, first = np.unique(keys, axis=0, return_index=True)
-        rows, starts = np.unique(keys[:, 0], return_index=True)
+        members, keys, labels, sums, counts = (np.concatenate(field) for field in zip(*self.parts, strict=True))
+        names, numbers = np.unique(members, return_inverse=True)
+        keys, first = np.unique(np.column_stack([numbers, keys]), axis=0, return_index=True)
+        videos, starts = np.unique(keys[:, :2], axis=0, return_index=True)
         means = np.add.reduceat(sums[first], starts) / np.add.reduceat(counts[first], starts)[:, None]
-        return {"row": rows, "label": labels[first][starts], "probabilities": means}
+        scores = {"row": videos[:, 1], "label": labels[first][starts], "probabilities": means}
+        return scores | {"member": names[videos[:, 0]]} if any(names) else scores
 
     def compute(self) -> dict[str, float]:
         """Returns `top1` and `top5`; NaN if no labelled video was scored. Of equal classes the lower ranks first."""

@@ -1,6 +1,6 @@
 """Scores of referring segmentation, as clu metrics.
 
-They are computed on the host, in float64, from anything that `np.asarray` takes; call them outside `jax.jit`. Each
+They are computed on the host, in float64, from arrays or any framework's tensors; call them outside `jax.jit`. Each
 ignores keywords that it does not know, so a whole batch can be passed with `**batch`.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from mmpre.errors import ConfigError
-from mmpre.metrics.batches import NamedScores, valid_slots
+from mmpre.metrics.batches import NamedScores, on_host, valid_slots
 from mmpre.ops import coco_masks, letterbox
 
 _PRECISION_LEVELS = (50, 60, 70, 80, 90)
@@ -65,8 +65,8 @@ class MaskIoU(_Sums, NamedScores):
             sentence_mask: [B, N] bool. Other sentences are ignored.
             threshold: Probabilities above it are foreground.
         """
-        logits = np.asarray(logits, np.float32)
-        sentences = np.ones((len(mask_rle), 1), bool) if sentence_mask is None else np.asarray(sentence_mask, bool)
+        logits, inverse = on_host(logits, np.float32), on_host(inverse)
+        sentences = np.ones((len(mask_rle), 1), bool) if sentence_mask is None else on_host(sentence_mask, bool)
         if logits.ndim < 3 or len(logits) != len(sentences) or np.prod(logits.shape[:-2]) != sentences.size:
             raise ConfigError(
                 f"Logits of shape {logits.shape} are not one map for each of {sentences.shape[1]} sentences in "
@@ -152,7 +152,7 @@ class OverallIoU(_Sums):
 
 def _flatten(logits: Any, target: Any, valid: Any, threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """Returns the predicted foreground and the target of the valid slots, each [slots, pixels]."""
-    logits, target = np.asarray(logits, np.float32), np.asarray(target)
+    logits, target = on_host(logits, np.float32), on_host(target)
     if len(logits) != len(target) or logits.squeeze().shape != target.squeeze().shape:
         raise ConfigError(f"The logits have shape {logits.shape}, the target {target.shape}. Resize one to the other.")
     slots, shape = valid_slots(valid, len(logits)), (len(logits), np.prod(logits.shape[1:], dtype=int))

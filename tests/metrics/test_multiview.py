@@ -17,6 +17,20 @@ def test_views_are_averaged_after_the_softmax():
     assert score(logits, label=[1], row=[0]).compute() == {"top1": 100, "top5": 100}
 
 
+def test_a_mixtures_members_may_share_row_numbers():
+    first = score([[1, 0], [1, 0]], label=[0, 1], row=[0, 0], member=np.array(["b", "a"], object))
+    both = first.merge(score([[0, 1]], label=[1], row=[0], member=["longer"])).merge(first)
+    assert both.compute()["top1"] == pytest.approx(200 / 3)
+    assert (both.scores()["member"].tolist(), both.scores()["label"].tolist()) == (["a", "b", "longer"], [1, 0, 1])
+
+
+def test_a_models_own_tensors_are_taken():
+    torch = pytest.importorskip("torch")
+    logits = torch.eye(2, dtype=torch.bfloat16, requires_grad=True)
+    batch = {"label": torch.tensor([0, 0]), "row": torch.arange(2), "valid": torch.tensor([True, True])}
+    assert score(logits, **batch).compute()["top1"] == 50
+
+
 def test_top1_and_top5_count_ranks():
     logits = np.tile(-np.arange(8), (4, 1))
     assert score(logits, label=[0, 1, 4, 5], row=range(4), id="ignored").compute() == {"top1": 25, "top5": 75}
