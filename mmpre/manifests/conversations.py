@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mmpre.errors import ManifestError, suggest
-from mmpre.manifests import coco, documents
+from mmpre.manifests import coco, documents, names
 from mmpre.manifests.forms import Path, open_table
 from mmpre.manifests.labels import Labels
 from mmpre.manifests.problems import RowError, show
@@ -65,6 +65,8 @@ def read_conversations(
     _merge_aliases(table, columns or {})
     has_text = any(name in table for name in _TEXT_COLUMNS)
     table.check_columns(_COLUMNS, columns, required=[] if has_text else ["path"])
+    if "path" not in table and "path" not in (columns or {}):
+        _check_needs_no_images(table)
     training = canonical_split(split) == "train"
     if not has_text and (training or "text" in table):
         raise ManifestError(
@@ -114,6 +116,24 @@ def _merge_aliases(table: Table, columns: ColumnMap) -> None:
             if alias in table and name not in columns:
                 pairs = zip(table.raw(name), table.cells.pop(alias), strict=True)
                 table.cells[name] = objects(other if cell in (None, "") else cell for cell, other in pairs)
+
+
+def _check_needs_no_images(table: Table) -> None:
+    """Text alone is a valid row, so images under an unknown name would be left out without a word."""
+    others = [name for name in table.cells if name not in _COLUMNS]
+    holding_images = (
+        name
+        for name in others
+        for cell in table.structured(name, may_be_text=True)
+        if any(isinstance(each, str) and names.is_media(each) for each in _listed(cell))
+    )
+    likely = next(holding_images, None)
+    if likely or ("caption" in table and "prompt" not in table):
+        raise ManifestError(
+            f"{table.manifest}: has no column 'path' for its images, only {show(list(table.cells))}. Name one so, or "
+            f"set the reader's `columns`, as in {{'path': {likely or [*others, 'my_column'][0]!r}}}. For text alone, "
+            "set it to {'path': None}."
+        )
 
 
 def _images(cell: Any) -> str:

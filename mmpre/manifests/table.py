@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import difflib
+import itertools
 import json
 import math
 import re
@@ -28,6 +29,12 @@ _SPLIT_NAMES = {
     **dict.fromkeys(["val", "valid", "validate", "dev"], "validation"),
     **dict.fromkeys(["testing", "testa", "testb", "testc", "testab", "testbc", "testac"], "test"),
     "training": "train",
+}
+# What people call the optional columns. Ignoring one of these changes the examples, so it is never done in silence.
+_OTHER_NAMES = {
+    "label": ("class", "class_id", "class_name", "category", "action", "label_id", "label_name", "target"),
+    "offset_sec": ("offset", "offset_s", "offset_ms"),
+    "vstart_sec": ("vstart", "v_start", "video_start"),
 }
 _ABSENT = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
@@ -54,6 +61,13 @@ def column_name(heading: object) -> str:
 def split_name(text: str) -> str | None:
     """Returns "train", "validation" or "test" for the ways that manifests and folders spell them, else None."""
     return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", text).lower())
+
+
+def _names_splits(column: np.ndarray) -> bool:
+    """Says whether a column divides the rows among splits."""
+    if not (len(column) and isinstance(column[0], str) and split_name(column[0])):
+        return False
+    return len({split_name(text) for text in {cell for cell in column if isinstance(cell, str)}} - {None}) > 1
 
 
 def mistyped(name: str, valid: Iterable[str]) -> str | None:
@@ -187,6 +201,12 @@ class Table:
                 raise ManifestError(
                     f"{self.manifest}: has no column {name!r}, only {show(list(self.cells))}. Name one so, or set the "
                     f"reader's `columns`, as in {{{name!r}: {likely!r}}}."
+                )
+        for name, meant in itertools.product(others, absent):
+            if name in _OTHER_NAMES.get(meant, ()) or (meant == "split" and _names_splits(self.cells[name])):
+                logger.warning(
+                    "%s: the column %r is ignored. To use it as %r, set the reader's `columns` to %r.",
+                    *(self.manifest, name, meant, {meant: name}),
                 )
 
     def select(self, split: str) -> "Table":

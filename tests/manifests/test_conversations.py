@@ -91,3 +91,19 @@ def test_coco_captions(tmp_path):
 def test_bad_text(tmp_path, record, message):
     with pytest.raises(ManifestError, match=message):
         read_conversations(write(tmp_path, "a.jsonl", json_lines({"path": "a.jpg", **record})), split="train")
+
+
+@pytest.mark.parametrize(
+    ("record", "column"),
+    [
+        ({"source": "web", "file_name": "a.jpg", "question": "Who?", "answer": "Me."}, "file_name"),
+        ({"pictures": ["a.PNG", "b.png"], "messages": ["Who?", "Me."]}, "pictures"),
+        ({"photo": "17", "caption": "A dog."}, "photo"),
+    ],
+)
+def test_images_under_another_name_are_not_left_out_in_silence(tmp_path, record, column):
+    path = write(tmp_path, "a.jsonl", json.dumps(record))
+    with pytest.raises(ManifestError, match=f"no column 'path' for its images.*{{'path': '{column}'}}"):
+        read_conversations(path, split="train")
+    assert read_conversations(path, split="train", columns={"path": column}).columns["path"][0]
+    assert not read_conversations(path, split="train", columns={"path": None}).columns["path"][0]

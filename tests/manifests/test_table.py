@@ -87,3 +87,21 @@ def test_problems_are_collected_and_their_rows_left_out(tmp_path):
     assert (problems[2].path, problems[2].remedy) == ("c", "Did you mean 'train'?")
     with pytest.raises(ManifestError):
         read_clips(path, split="train")
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("path,subset\na,train\nb,Val\n", {"split": "subset"}),
+        ("path,class\na,cat\n", {"label": "class"}),
+        ("path,vehicle\na,train\nb,bus\n", None),
+        ("path,split,label,subset,class\na,train,0,train,1\nb,train,0,test,1\n", None),
+    ],
+)
+def test_a_column_that_stands_in_for_an_absent_one_gets_a_warning(tmp_path, caplog, text, meant):
+    path = write(tmp_path, "a.csv", text)
+    read_clips(path, split="train")
+    assert [message.partition("`columns` to ")[2] for message in caplog.messages] == ([f"{meant}."] if meant else [])
+    caplog.clear()
+    read_clips(path, split="train", columns=dict.fromkeys(meant or ()))
+    assert not caplog.messages
