@@ -37,7 +37,8 @@ def render(sample: Sample) -> Section:
         cards.append(tag("article.card", _facts(slots[0]), _panels(slots)))
         for key, values in (item for slot in slots for item in slot.features.items()):
             ranges.setdefault(key, []).extend(_extremes(np.asarray(values)))
-    sources = "; ".join(f"{member.rows.manifest} ({len(member.rows):,} rows)" for member in sample.members)
+    listed = [member.rows for member in sample.members]
+    sources = "; ".join(f"{rows.manifest} ({len(rows):,} {'row' if len(rows) == 1 else 'rows'})" for rows in listed)
     html = tag(
         "section",
         tag("h2", sample.name, tag("small", sample.members[0].recipe.split)),

@@ -174,6 +174,9 @@ def apportion(total: float, by_kernel: Mapping[str, float], costs: Sequence[Step
         by_kernel: Those spent in each kernel. Steps that share a kernel divide its time as they did in the trial.
         costs: The trial. Steps' own seconds are scaled down if together they exceed what the kernels leave.
     """
+    # A call that began before the measurement counts in full, so in a short one the kernels can exceed the total.
+    excess = max(1.0, sum(by_kernel.values()) / total) if total else 1.0
+    by_kernel = {kernel: spent / excess for kernel, spent in by_kernel.items()}
     stages: dict[str, dict[str, float]] = {stage: collections.defaultdict(float) for stage in _ORDER}
     for kernel, spent in by_kernel.items():
         callers = [cost for cost in costs if kernel in cost.kernels]

@@ -129,3 +129,8 @@ def test_advice_follows_the_measurements(changes, said):
     assert advice(MEASURED)[0].startswith("Decoding is 80%: cache frames")
     assert said not in " ".join(advice(MEASURED))
     assert said in " ".join(advice(dataclasses.replace(MEASURED, **changes)))
+
+
+def test_kernels_that_began_before_the_measurement_do_not_exceed_the_whole():
+    stages = apportion(2, {"stack_examples": 3, "unknown": 1}, [])
+    assert stages == {"stack": {"stack_examples": 1.5}, "overhead": {"unknown": 0.5, "graph": 0}}
