@@ -4,6 +4,7 @@ Every row goes through the plan steps, which read only headers. A row that passe
 goes through the whole recipe, so the verdict is the pipeline's even where a recipe first opens a file to decode it.
 """
 
+import contextlib
 import dataclasses
 import logging
 import re
@@ -15,8 +16,8 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from mmpre import startup
-from mmpre.errors import ConfigError, ManifestError
+from mmpre import limits, startup
+from mmpre.errors import ConfigError, ManifestError, MediaError
 from mmpre.jobs import findings, summaries
 from mmpre.jobs.duplicates import find_duplicates
 from mmpre.jobs.findings import ERROR, WARNING, Finding
@@ -26,14 +27,18 @@ from mmpre.jobs.terminal import each_message_once
 from mmpre.manifests.cleaning import read_splits
 from mmpre.manifests.problems import collect_problems
 from mmpre.manifests.rows import Rows
+from mmpre.media.sources import open_clip
 from mmpre.ops import kernels
+from mmpre.ops.arithmetic import as_float64
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.order import Slots
 from mmpre.pipeline.recipe import Recipe, plain
-from mmpre.preprocessors.steps import Example
+from mmpre.preprocessors.clips import picture_size, sound_length
+from mmpre.preprocessors.steps import Example, Step
 
 _logger = logging.getLogger("mmpre")
+_MOST_SOUND_BYTES_PER_SECOND = 4 * 384_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +131,7 @@ class _Sweep:
         rows, everything = self._rows, np.arange(len(self._rows))
         doubtful = np.zeros(len(rows), bool)
         with tf.device("CPU:0"):
-            plans = self._recipe.run(self._dataset(everything), ["plan"], self._parallel)
+            plans = self._recipe.run(self._indexed(self._dataset(everything)), ["plan"], self._parallel)
             needs_sound = "sound" in plans.element_spec
             for row, error, seen in self._verdicts(plans, everything, "check", deep=self._deep):
                 for facts in seen.facts:
@@ -162,18 +167,37 @@ class _Sweep:
 
         return feed.by_chunks(columns, range(len(numbers)), 1)
 
+    def _indexed(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        """Indexes each clip with its sound, which the survey sums up, so that the plan builds no second index."""
+        probes = [step for step in self._recipe.steps["plan"] if isinstance(step, Step) and step.name == "probe_clip"]
+        if not probes:
+            return dataset
+        options = {key: value for key, value in probes[0].settings.items() if key == "template"}
+
+        def index(path: str) -> str:
+            with contextlib.suppress(MediaError):  # The plan will meet it too.
+                open_clip(path, **options)
+            return path
+
+        def indexed(example: Example) -> Example:
+            (path,) = kernels.call_here("index_row", index, example["path"], returns=[tf.TensorSpec([], tf.string)])
+            return {**example, "path": path}
+
+        return dataset.map(plain(indexed), self._parallel)
+
     def _verdicts(
         self, examples: tf.data.Dataset, numbers: np.ndarray, title: str, *, deep: bool
     ) -> Iterator[tuple[int, str | tf.errors.OpError, Survey]]:
         """Yields each row with its example's `error`, or what a step raised, and the survey of its files."""
 
-        def look(row: int, template: str) -> np.int64:
-            self._surveys[row] = survey(self._rows, row, template=template, deep=deep)
+        def look(row: int, template: str, is_excessive: bool) -> np.int64:
+            self._surveys[row] = seen = survey(self._rows, row, template=template, deep=deep)
+            seen.misfit = seen.misfit or is_excessive
             return np.int64(row)
 
         # Here in the graph, it runs on the pipeline's threads, and finds the index that the plan has just built.
         def surveyed(example: Example) -> tuple[tf.Tensor, tf.Tensor]:
-            arguments = example["row"], example.get("frame_template", "")
+            arguments = example["row"], example.get("frame_template", ""), _is_excessive(example)
             (row,) = kernels.call_here("survey_row", look, *arguments, returns=[tf.TensorSpec([], tf.int64)])
             return row, example["error"]
 
@@ -189,6 +213,22 @@ class _Sweep:
             if result is None or int(result[0]) != row:
                 raise ConfigError(batching.LOST_SLOTS)
             yield row, result[1].numpy().decode(errors="surrogateescape"), self._surveys.pop(row)
+
+
+def _is_excessive(plan: Example) -> tf.Tensor:
+    """Returns whether decoding a clip's plan may pass a limit on one example."""
+    if not {"frames", "picture", "scaled_size"} <= plan.keys():
+        return tf.constant(False)
+    allowed = limits.current()
+    frames = as_float64(tf.size(plan["frames"]))
+    pixel_bytes = 3 * frames * tf.reduce_prod(as_float64(picture_size(plan)))
+    # Sound counts at its file's rate if that is higher, which the plan does not know.
+    seconds = as_float64(sound_length(plan)) / as_float64(plan["sample_rate"]) if "sound" in plan else as_float64(0)
+    return (
+        (frames > allowed.example_frames)
+        | (tf.maximum(pixel_bytes, seconds * _MOST_SOUND_BYTES_PER_SECOND) > allowed.example_bytes)
+        | (tf.reduce_prod(as_float64(plan["scaled_size"])) > allowed.frame_pixels)
+    )
 
 
 def _gist(failure: tf.errors.OpError) -> str:

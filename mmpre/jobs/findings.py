@@ -9,25 +9,21 @@ from mmpre.errors import MediaError
 from mmpre.manifests.problems import Problem
 from mmpre.manifests.rows import PATH_SEPARATOR, Rows
 from mmpre.pipeline.bad_rows import row_error
+from mmpre.preprocessors.steps import kind_of
 
 ERROR, WARNING = "error", "warning"
 
-# A step passes on only its message, so that is where its kind comes from. The first match counts.
-_KINDS_BY_PHRASE = {
+# A kernel passes on only a MediaError's text. These are the ones that a survey of the same files may not raise again.
+_MEDIA_KINDS_BY_PHRASE = {
+    "limit": r"raise MMPRE_MAX_\w+\.$",
     "no_audio": r"^it has no sound",
     "no_video": r"^it has no video",
     "bad_range": r"^the time range |^no frame starts between ",
-    "bad_offset": r"with an offset of .* does not fit|only one of offset_sec",
-    "too_short": r"^it is too short|^it has \d+ frames, but|^its sound does not last|^the list gives it \d+ frames",
-    "too_small": r"picture \(width x height\) is too small",
-    "too_large": r"SEQUENCE_LENGTH|MAX_OBJECTS|max_sentences",
-    "bad_label": r"^it has no label|^its label ",
-    "bad_text": r"^it has no sentence",
-    "bad_annotation": r"that (was annotated|they were made for)|Correct its segmentation|Correct or remove the row",
+    "bad_annotation": r"(that was annotated|Correct or remove the row)\.$",
     "not_media": r", not an image|^is not an image",
+    "missing": r"^is missing",
     "truncated": r"^is truncated|^its sound ends before",
     "corrupt": r"^is corrupt",
-    "limit": r"MMPRE_MAX_",
 }
 _LAST_SENTENCE = re.compile(r"(.*[.?]) ([A-Z].*)", re.DOTALL)
 
@@ -72,13 +68,19 @@ def of_error(rows: Rows, row: int, error: str, fault: MediaError | None = None, 
     """Returns the finding for an example's `error`. `fault` is what reading the row's files raises, if anything."""
     located = row_error(rows, row, error)
     message = located.cause.removesuffix(f" ({rows.where(row)})")
-    if fault is not None and (error.startswith(f"{fault.path}: ") or fault.cause in error):
-        kind = fault.kind
-    else:
-        kind = next((kind for kind, phrase in _KINDS_BY_PHRASE.items() if re.search(phrase, message)), "rejected")
     parts = _LAST_SENTENCE.fullmatch(message)
     cause, remedy = parts.groups() if parts else (message, "Correct or remove the row.")
+    kind = _kind(error, message, fault)
     return of_row(rows, row, severity, kind, cause, remedy, located.path if rows.columns["path"][row] else "")
+
+
+def _kind(error: str, message: str, fault: MediaError | None) -> str:
+    if fault is not None and (error.startswith(f"{fault.path}: ") or fault.cause in error):
+        return fault.kind
+    if message == error:  # It names no file, so it is a step's own.
+        return kind_of(error) or "rejected"
+    by_phrase = (kind for kind, phrase in _MEDIA_KINDS_BY_PHRASE.items() if re.search(phrase, message))
+    return kind_of(error) or next(by_phrase, "unreadable")
 
 
 def locate(rows: Rows, path: str) -> str:

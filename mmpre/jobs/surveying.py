@@ -2,10 +2,13 @@
 
 import contextlib
 import dataclasses
+import json
 import math
+from typing import Any
 
 import numpy as np
 
+from mmpre import limits
 from mmpre.errors import MediaError
 from mmpre.manifests.rows import PATH_SEPARATOR, Rows
 from mmpre.media import images
@@ -14,6 +17,7 @@ from mmpre.media.clips import Clip
 from mmpre.media.files import FileClip
 from mmpre.media.locators import find_blob
 from mmpre.media.sources import open_clip
+from mmpre.ops.coco_masks import check_segmentation
 from mmpre.ops.decoding import TIME_SLACK_SECONDS
 
 Facts = dict[str, float | str]
@@ -37,8 +41,8 @@ class Survey:
     Attributes:
         facts: About each file in `path` that could be opened.
         refusal: Why a file could not be opened, or seems cut short. A recipe may have its own way to read it.
-        misfit: Whether the sizes of a picture, its mask and its annotation disagree, or a file is a clip where the
-            recipe may need an image.
+        misfit: Whether the sizes of a picture, its mask and its annotation disagree, a segmentation cannot be drawn on
+            it, or a file is a clip where the recipe may need an image.
         damage: Why decoding pictures failed, in a deep survey.
         sound_damage: Why decoding sound failed, in a deep survey.
     """
@@ -82,8 +86,18 @@ def survey(rows: Rows, row: int, *, template: str = "", deep: bool = False) -> S
                     result.facts.append(facts)
     except MediaError as error:
         result.refusal = error.with_traceback(None)
-    result.misfit = result.misfit or len(sizes) > 1
+    result.misfit = result.misfit or len(sizes) > 1 or not all(_segmentations_fit(cells, *size) for size in sizes)
     return result
+
+
+def _segmentations_fit(cells: dict[str, Any], height: int, width: int) -> bool:
+    try:
+        objects = json.loads(cells.get("objects") or "[]")
+        for segmentation in [json.loads(cells.get("segmentation") or "[]"), *(x["segmentation"] for x in objects)]:
+            check_segmentation(segmentation, height, width)
+    except (ValueError, KeyError, TypeError):  # A reader of the user's may use these columns otherwise.
+        return False
+    return True
 
 
 def _open(path: str, template: str) -> Clip | Blob:
@@ -136,22 +150,24 @@ def _clip_facts(clip: Clip, start: float, end: float) -> Facts:
 
 
 def _decode_clip(clip: Clip, start: float, end: float, result: Survey) -> None:
-    info = clip.info
+    info, allowed = clip.info, limits.current()
+    piece = max(1, min(_PIECE_FRAMES, allowed.example_frames))
     # The frame that is on screen at the start may have begun before it.
     first = max(0, int(np.searchsorted(info.frame_seconds, start + TIME_SLACK_SECONDS, "right")) - 1)
     frames = range(first, int(np.searchsorted(info.frame_seconds, end - TIME_SLACK_SECONDS)))
     try:
-        for place in range(0, len(frames), _PIECE_FRAMES):
-            for _ in clip.frames(frames[place : place + _PIECE_FRAMES], size=(2, 2)):
+        for place in range(0, len(frames), piece):
+            for _ in clip.frames(frames[place : place + piece], size=(2, 2)):
                 pass
     except MediaError as error:
         result.damage = error
     if not info.has_audio:
         return
     rate = info.sample_rate
+    piece = max(1, min(_PIECE_SECONDS * rate, allowed.example_bytes // np.float32().nbytes))
     stop = round(min(end * rate, clip.audio_length(rate)))
     try:
-        for sample in range(round(start * rate), stop, _PIECE_SECONDS * rate):
-            clip.audio(rate, sample, min(_PIECE_SECONDS * rate, stop - sample))
+        for sample in range(round(start * rate), stop, piece):
+            clip.audio(rate, sample, min(piece, stop - sample))
     except MediaError as error:
         result.sound_damage = error

@@ -29,18 +29,19 @@ def decode_segmentation(segmentation: Any, height: int, width: int) -> np.ndarra
     Raises:
         DataError: The segmentation is malformed, or is an RLE of another size.
     """
-    if not isinstance(segmentation, Mapping | list | tuple):
-        raise DataError(f"a segmentation is a list of polygons or an RLE, not {segmentation!r:.40}")
-    single = isinstance(segmentation, Mapping) or (segmentation and isinstance(segmentation[0], int | float))
-    parts = [segmentation] if single else segmentation
-    rles = [part for part in parts if isinstance(part, Mapping)]
-    polygons = [_check_polygon(part, height, width) for part in parts if not isinstance(part, Mapping)]
+    rles, polygons = _parts(segmentation, height, width)
     if polygons := [polygon for polygon in polygons if len(polygon) >= 6]:
         rles.append(coco_mask.merge(coco_mask.frPyObjects(polygons, height, width)))
     masks = [_decode_runs(rle, (height, width)) for rle in rles] or [np.zeros((height, width), np.uint8, order="F")]
     for mask in masks[1:]:
         masks[0] |= mask
     return masks[0]
+
+
+def check_segmentation(segmentation: Any, height: int, width: int) -> None:
+    """Raises the DataError that `decode_segmentation` would, without drawing anything."""
+    for rle in _parts(segmentation, height, width)[0]:
+        _read_runs(rle, (height, width))
 
 
 def encode_rle(mask: np.ndarray) -> str:
@@ -59,6 +60,16 @@ def decode_rle(text: str | bytes) -> np.ndarray:
     return _decode_runs(rle, (height, width))
 
 
+def _parts(segmentation: Any, height: int, width: int) -> tuple[list[Mapping[str, Any]], list[list[float]]]:
+    """Returns a segmentation's RLEs, and its polygons, checked."""
+    if not isinstance(segmentation, Mapping | list | tuple):
+        raise DataError(f"a segmentation is a list of polygons or an RLE, not {segmentation!r:.40}")
+    single = isinstance(segmentation, Mapping) or (segmentation and isinstance(segmentation[0], int | float))
+    parts = [segmentation] if single else segmentation
+    rles = [part for part in parts if isinstance(part, Mapping)]
+    return rles, [_check_polygon(part, height, width) for part in parts if not isinstance(part, Mapping)]
+
+
 def _check_polygon(polygon: Any, height: int, width: int) -> list[float]:
     try:
         points = np.asarray(polygon, np.float64).reshape(-1, 2)
@@ -71,6 +82,12 @@ def _check_polygon(polygon: Any, height: int, width: int) -> list[float]:
 
 def _decode_runs(rle: Mapping[str, Any], size: tuple[int, int]) -> np.ndarray:
     # Not pycocotools' decoder, which fills the rest of the mask with stale memory when the runs stop short.
+    runs = _read_runs(rle, size)
+    values = (np.arange(len(runs)) & 1).astype(np.uint8)
+    return np.repeat(values, runs).reshape(size[::-1]).T
+
+
+def _read_runs(rle: Mapping[str, Any], size: tuple[int, int]) -> np.ndarray:
     if "counts" not in rle or not isinstance(rle.get("size"), list | tuple):
         raise DataError('an RLE needs "size" and "counts"')
     height, width = size
@@ -80,8 +97,7 @@ def _decode_runs(rle: Mapping[str, Any], size: tuple[int, int]) -> np.ndarray:
     runs = _parse_counts(counts) if isinstance(counts, str | bytes) else _check_counts(counts)
     if (runs < 0).any() or runs.sum() != height * width:
         raise DataError(f"the RLE's runs do not add up to the {height * width} pixels of its {width}x{height} image")
-    values = (np.arange(len(runs)) & 1).astype(np.uint8)
-    return np.repeat(values, runs).reshape(width, height).T
+    return runs
 
 
 def _check_counts(counts: Any) -> np.ndarray:

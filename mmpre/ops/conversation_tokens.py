@@ -88,7 +88,7 @@ class ConversationEncoder:
         check_choice("kind of text", kind, KINDS)
         groups = [list(group) for group in (messages if kind in ("conversations", "questions") else [messages])]
         if not groups or not all(groups):
-            raise DataError("the text has no prompt")
+            raise DataError("the text has no prompt. Write one")
         if kind in ("conversation", "conversations"):
             if self.inference and len(groups[-1]) % 2 == 0:
                 groups[-1].pop()
@@ -99,11 +99,12 @@ class ConversationEncoder:
         placeholder = self.vocabulary.image_token_ids.placeholder
         placed = sum(piece.tokens.count(placeholder) for piece in pieces)
         if placed not in (0, images):
-            raise DataError(f"the text has {placed} image placeholders for {images} images. Give each one, or none any")
+            cause = f"the number of image placeholders, {placed}, is not that of its images, {images}"
+            raise DataError(f"{cause}. Write one {PLACEHOLDER} for each image, or none")
         pieces.insert(0, _Piece([placeholder] * (images - placed), 0, image_id))
         lengths = [len(piece.tokens) for piece in pieces]
         if not sum(lengths):
-            raise DataError("the text is empty, and there is no image")
+            raise DataError("the text is empty, and there is no image. Remove the row")
         return Tokens(
             np.array([token for piece in pieces for token in piece.tokens], np.int32),
             np.repeat(np.array([piece.loss for piece in pieces], np.float32), lengths),

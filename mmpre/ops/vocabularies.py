@@ -254,7 +254,8 @@ def build_vocabulary(
     elif name in _SENTENCEPIECE_FILES or name.endswith((".model", ".model.v3")):
         kind, source = "sentencepiece", _absolute(_SENTENCEPIECE_FILES.get(name, name), folder)
     else:
-        raise ConfigError(f"Unknown tokenizer {name!r}. Use {_NAMES}.")
+        hint = f" Did you mean 'hf-{name}'?" if "/" in name or os.path.isdir(name) else ""
+        raise ConfigError(f"Unknown tokenizer {name!r}.{hint} Use {_NAMES}.")
     special = {key: value for key, value in (("bos_id", bos_id), ("eos_id", eos_id)) if value is not None}
     return vocabulary_from(json.dumps([kind, source, folder, bool(image_tokens), pad_to, special]))
 

@@ -48,8 +48,9 @@ def narrow_picture(example: Example, corner: Any, height: Any, width: Any) -> Ex
     example = reject(
         example,
         tf.reduce_any((corner < 0) | (corner + tf.stack([height, width]) > size)),
-        "its {}x{} picture (width x height) is too small for a {}x{} crop. Resize it first, or crop less.",
+        "its {}x{} picture (width x height) is too small for a {}x{} crop. Resize it first (SHORT_SIDE), or crop less.",
         *(size[1], size[0], width, height),
+        kind="too_small",
     )
     left = tf.where(example["flipped"], size[1] - width - corner[1], corner[1])
     corner = example.get("corner", 0) + tf.stack([corner[0], left])
@@ -133,7 +134,7 @@ def _keep_listed_frames(example: Example) -> Example:
     """A `folder count label` list decides how many frames are sampled from, as it does in the original loaders."""
     listed, found = tf.cast(example["frame_count"], tf.int32), tf.shape(example["frames"])[0]
     message = "the list gives it {} frames, but it has {}. Correct the count, or extract the frames again."
-    example = reject(example, listed > found, message, listed, found)
+    example = reject(example, listed > found, message, listed, found, kind="too_short")
     return {**example, "frames": example["frames"][: tf.where(listed > 0, listed, found)]}
 
 

@@ -106,8 +106,9 @@ def tokenize_conversation(
     check_choice("message_format", message_format, MESSAGE_FORMATS)
     settings = tokenizer.vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
     count = tf.shape(example["image_sizes"])[0]
-    *tokens, error = _tokenize(error_of(example), example["text"], count, *settings, returns=[*_TOKEN_SPECS, _ERROR])
-    return {**example, **dict(zip(TOKEN_FEATURES, tokens, strict=True)), "error": error}
+    *tokens, fault = _tokenize(error_of(example), example["text"], count, *settings, returns=[*_TOKEN_SPECS, _ERROR])
+    example = {**example, **dict(zip(TOKEN_FEATURES, tokens, strict=True))}
+    return reject(example, fault != "", "its conversation cannot be used: {}.", fault, kind="bad_text")
 
 
 @kernel("tokenize_conversation")
@@ -115,13 +116,14 @@ def _tokenize(
     error: str, text: str, count: int, vocabulary: str, message_format: str, start_with_space: bool, inference: bool
 ) -> tuple[np.ndarray | str, ...]:
     encoder = ConversationEncoder(vocabulary_from(vocabulary), message_format, start_with_space, inference)
+    fault = ""
     if not error:
         fields = json.loads(text)
         try:
             return *encoder.encode(fields["kind"], fields["messages"], images=count, weight=fields.get("weight", 1)), ""
         except DataError as failure:
-            error = f"{failure}."
-    return *Tokens(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)), error
+            fault = str(failure)
+    return *Tokens(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)), fault
 
 
 @step("plan")
@@ -191,12 +193,12 @@ def fit_sequence(
     check_counts(total_crops=crops)
     misfit = model_inputs.find_misfit(example, length, crops, tokenizer.vocabulary.image_token_ids.end)
     message = "{}. SEQUENCE_LENGTH and MAX_IMAGES make more room; a lower crop_layout.max_crops needs less."
-    example = reject(example, misfit != "", message, misfit)
+    example = reject(example, misfit != "", message, misfit, kind="too_large")
     count = tf.size(example["target_tokens"])
     if on_long != "cut":
         useless = on_long == "reject" or tf.reduce_all(example["loss_masks"][:length] <= 0)
         message = "it has {} tokens, but a sequence holds {}. Raise SEQUENCE_LENGTH, or shorten the text."
-        example = reject(example, (count > length) & useless, message, count, length)
+        example = reject(example, (count > length) & useless, message, count, length, kind="too_large")
     return {**model_inputs.pad_features(example, length, crops), "cut_tokens": tf.maximum(count - length, 0)}
 
 
@@ -242,7 +244,7 @@ def _decode_crops(
         try:
             image = images.read_image(path, orient=orient)
             if image.shape[:2] != (height, width):
-                raise MediaError(path, "its size is not the one in its header. Save it again.")
+                raise MediaError(path, "is corrupt: its size is not the one in its header. Save it again.", "corrupt")
             crops.write_crops(pixels[own], image, *colors)
             masks[own] = crops.crop_masks((height, width))
             failures.append(b"")

@@ -48,7 +48,8 @@ def expect_rates(example: Example, **rates: float) -> Example:
                 f"it is read with {key} {{}}, but a later step expects {rate:g}. Set the macro {key.upper()}, "
                 f"or give probe_clip and every later step the same {key}."
             )
-            example = reject(example, tf.abs(as_float64(example[key]) - rate) > 1e-3, message, example[key])
+            differs = tf.abs(as_float64(example[key]) - rate) > 1e-3
+            example = reject(example, differs, message, example[key], kind="rejected")
     return example
 
 

@@ -51,7 +51,8 @@ def jitter_scale(
     stated = tf.cast([example["height"], example["width"]], tf.int32)
     message = "the image is {}x{}, but its annotations are for one of {}x{}. Use the images that they were made for."
     sides = source[1], source[0], stated[1], stated[0]
-    example = reject({**example, "error": error}, tf.reduce_any((stated > 0) & (stated != source)), message, *sides)
+    differs = tf.reduce_any((stated > 0) & (stated != source))
+    example = reject({**example, "error": error}, differs, message, *sides, kind="bad_annotation")
     random = (jitter, jitter.draw(seed)) if training and enabled else ()
     info, scale = padded_resize.plan_resize(source, size, *random)
     # The canvas has no channels yet. Its shape tells later steps the size while the graph is being built.
@@ -76,7 +77,7 @@ def place_objects(example: Example, *, max_objects: int = 100, crowds: str = "ke
     fractions, labels, is_crowd = _read_objects(error_of(example), example["objects"], info[3:5], returns=returns)
     wanted = tf.where(~is_crowd | (crowds == "keep"))[:, 0]
     message = "it has {} objects, but there is room for {}. Raise MAX_OBJECTS."
-    example = reject(example, tf.size(wanted) > max_objects, message, tf.size(wanted), max_objects)
+    example = reject(example, tf.size(wanted) > max_objects, message, tf.size(wanted), max_objects, kind="too_large")
     placed = padded_resize.place_boxes(fractions, info, example["scale"], size)
     kept = tf.cast(tf.gather(wanted, boxes.non_empty_box_indices(tf.gather(placed, wanted))), tf.int32)
     objects = {key: tf.gather(x, kept) for key, x in {"boxes": placed, "labels": labels, "is_crowd": is_crowd}.items()}
@@ -111,8 +112,9 @@ def draw_object_masks(example: Example, *, size: int | Sequence[int] | None = No
     size = height_and_width([-(-side // 4) for side in canvas] if size is None else size)
     plan = [example[key] for key in ("objects", "object_indices", "image_info")]
     returns = [tf.TensorSpec([*example["object_indices"].shape, *size], tf.uint8), _ERROR]
-    masks, error = _draw_masks(error_of(example), *plan, canvas, size, returns=returns)
-    return {**example, "masks": masks, "error": error}
+    masks, fault = _draw_masks(error_of(example), *plan, canvas, size, returns=returns)
+    message = "object {}. Correct its segmentation."
+    return reject({**example, "masks": masks}, fault != "", message, fault, kind="bad_annotation")
 
 
 @kernel("draw_object_masks")
@@ -121,14 +123,14 @@ def _draw_masks(
 ) -> tuple[np.ndarray, str]:
     masks = buffers.zeros((len(indices), *size), np.uint8)
     if error:
-        return masks, error
+        return masks, ""
     objects, where = json.loads(text), Placement.from_info(info, canvas)
     target, (rows, columns) = padded_resize.mask_indices(where, size)
     for mask, index in zip(masks, indices[indices >= 0].tolist(), strict=False):
         try:
             whole = coco_masks.decode_segmentation(objects[index].get("segmentation") or [], *where.source)
         except DataError as failure:
-            return masks, f"object {index + 1}: {failure}. Correct its segmentation."
+            return masks, f"{index + 1}: {failure}"
         mask[target] = whole.T[columns][:, rows].T  # `whole` lies column by column in memory.
     return masks, ""
 

@@ -71,8 +71,8 @@ def sample_context_and_target(
         draw=draw if training else None,
         random_step=random_step,
     )
-    message = "it has {} frames, but the context, gap and targets need {}. Remove the row, or shorten the step and gap."
-    example = reject(example, needed > count, message, count, needed)
+    message = "the context, gap and targets need {} frames, but it has {}. Remove the row, or shorten the step and gap."
+    example = reject(example, needed > count, message, needed, count, kind="too_short")
     return {**example, "frames": tf.gather(example["frames"], indices, axis=-1)}
 
 

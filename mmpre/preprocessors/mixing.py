@@ -16,9 +16,10 @@ def check_label(example: Example, *, training: bool, num_classes: int) -> Exampl
     check_counts(num_classes=num_classes)
     label = example["label"]
     if training:
-        example = reject(example, label == -1, "it has no label, which training needs. Add one, or remove the row.")
+        message = "it has no label, which training needs. Add one, or remove the row."
+        example = reject(example, label == -1, message, kind="bad_label")
     message = "its label {} is outside 0..{}. Correct it, or set NUM_CLASSES to the number of classes."
-    return reject(example, (label < -1) | (label >= num_classes), message, label, num_classes - 1)
+    return reject(example, (label < -1) | (label >= num_classes), message, label, num_classes - 1, kind="bad_label")
 
 
 @step("batch", only="training")
@@ -45,6 +46,8 @@ def mix_clips(
     check_numbers(0, 1, probability=probability, switch_probability=switch_probability, smoothing=smoothing)
     if cutmix_sides is not None:
         check_ranges(1, cutmix_sides=cutmix_sides)
+    if missing := [key for key in ("video", "label") if key not in batch]:
+        raise ConfigError(f"It needs {missing[0]!r}. Add that to recipe.outputs, or remove the step from recipe.batch.")
     video = batch["video"]
     if video.dtype != tf.float32 or video.shape.rank != 5 or 3 not in video.shape[1:3]:
         raise ConfigError(

@@ -45,16 +45,18 @@ def narrow_frames(example: Example, positions: Any) -> Example:
 
 @step("plan")
 def trim_streams(
-    example: Example, *, max_seconds: float = 10.0, fps: float = FPS, sample_rate: int = SAMPLE_RATE
+    example: Example, *, max_seconds: float | None = 10.0, fps: float = FPS, sample_rate: int = SAMPLE_RATE
 ) -> Example:
-    """Keeps the start of the clip for as long as it has both picture and sound, and at most `max_seconds`."""
+    """Keeps the start of the clip for as long as it has both picture and sound, and at most any `max_seconds`."""
     example, num_frames, num_samples = planned_lengths(example, fps=fps, sample_rate=sample_rate)
+    max_seconds = math.inf if max_seconds is None else max_seconds
     if max_seconds * fps < 1:
         raise ConfigError(f"max_seconds={max_seconds} leaves no frame at {fps} fps.")
     frames, samples = timing.common_length(
         num_frames, num_samples, fps=fps, sample_rate=sample_rate, max_seconds=max_seconds
     )
-    example = reject(example, frames < 1, "its sound does not last for one frame of its picture. Remove the row.")
+    message = "its sound does not last for one frame of its picture. Remove the row."
+    example = reject(example, frames < 1, message, kind="too_short")
     return narrow_sound({**example, "frames": example["frames"][: tf.maximum(frames, 1)]}, 0, samples)
 
 
@@ -97,6 +99,7 @@ def crop_with_offset(
         sample_rate: The plan's sample rate.
     """
     check_numbers(0, 1, out_of_sync_probability=out_of_sync_probability)
+    check_numbers(0, jitter_seconds=jitter_seconds)
     grid = offsets.class_grid(max_offset_seconds, num_classes, extreme_seconds=extreme_offset_seconds)
     drawn = offsets.draw_offset(
         seeds.fold(seed, "offset"),
@@ -147,6 +150,7 @@ def crop_for_syncability(
     `round_window` rounds the window's length to hundredths of a second, as Synchformer does; at rates other than 25 fps
     that can cost the segments a frame. Other settings are those of `crop_with_offset` and `plan_segments`.
     """
+    check_numbers(0, jitter_seconds=jitter_seconds)
     grid = offsets.class_grid(max_offset_seconds, num_classes)
     _check_jitter(jitter_seconds, grid)
     span_seconds = Segments(segment_frames, num_segments, segment_stride, fps, sample_rate).span_seconds
@@ -180,7 +184,8 @@ def crop_without_offset(
     sample_rate: int = SAMPLE_RATE,
 ) -> Example:
     """Plans a window in sync: in the middle of the clip, or in training at a random frame and with jitter."""
-    example, num_frames, _ = planned_lengths(example, fps=fps, sample_rate=sample_rate)
+    check_numbers(0, jitter_seconds=jitter_seconds)
+    example, num_frames, num_samples = planned_lengths(example, fps=fps, sample_rate=sample_rate)
     window = Window(seconds, fps, sample_rate)
     if training:
         placement = window.at_frame(seeds.integer(seeds.fold(seed, "start"), 0, num_frames - window.frames))
@@ -188,6 +193,9 @@ def crop_without_offset(
         placement = window.centred(num_frames)
     example = {**example, "offset_seconds": as_float64(0.0)}
     remedy = "Remove the row, or shorten the window."
+    message = "it is too short: it has {} s of picture with sound, and the window needs {} s. " + remedy
+    is_short = (num_frames < window.frames) | (num_samples < window.samples)
+    example = reject(example, is_short, message, _shared_seconds(example, window), seconds, kind="too_short")
     return _cut(example, seed, window, placement, jitter_seconds if training else 0.0, remedy)
 
 
@@ -209,7 +217,7 @@ def _has_fixed_offset(example: Example, *, use: bool) -> tuple[Example, tf.Tenso
         return example, tf.constant(False)
     has_offset, has_start = (~tf.math.is_nan(_column(example, name)) for name in ("offset_sec", "vstart_sec"))
     message = "it has only one of offset_sec and vstart_sec. Give both, or neither to have them drawn."
-    return reject(example, has_offset ^ has_start, message), has_offset & has_start
+    return reject(example, has_offset ^ has_start, message, kind="bad_offset"), has_offset & has_start
 
 
 def _plan_offset(
@@ -223,6 +231,7 @@ def _plan_offset(
         "it is too short: it has {} s of picture with sound, and a {} s window with offsets up to {} s needs {} s. "
         "Remove the row, or shorten the window or the offsets.",
         *(_shared_seconds(example, window), window.seconds, largest, window.seconds + largest),
+        kind="too_short",
     )
     offset = timing.round_to_hundredths(tf.where(fixed, _column(example, "offset_sec"), drawn))
     given = window.at(tf.where(fixed, _column(example, "vstart_sec"), 0), offset)
@@ -252,6 +261,7 @@ def _cut(
         ~window.fits(placement, num_frames, num_samples),
         "a {} s window from {} s, with an offset of {} s, does not fit in its {} s of picture with sound. {}",
         *(window.seconds, placement.start_seconds, example["offset_seconds"], _shared_seconds(example, window), remedy),
+        kind="bad_offset",
     )
     example = narrow_frames(example, placement.first_frame + tf.range(window.frames))
     return {

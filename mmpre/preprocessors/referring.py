@@ -41,11 +41,11 @@ def tokenize_sentences(
         rows=max_sentences if split == "test" else 1,
         start=seeds.uniform(seed) if split == "train" else 0.0,
     )
-    example = reject(example, count == 0, "it has no sentence. Add one, or remove the row.")
+    example = reject(example, count == 0, "it has no sentence. Add one, or remove the row.", kind="bad_text")
     if split != "test":
         return {**example, "tokens": tf.squeeze(tokens, 0), "token_mask": tf.squeeze(mask, 0)}
     message = "it has {} sentences, but a test example holds {}. Set --gin 'tokenize_sentences.max_sentences={}'."
-    example = reject(example, count > max_sentences, message, count, max_sentences, count)
+    example = reject(example, count > max_sentences, message, count, max_sentences, count, kind="too_large")
     return {**example, "tokens": tokens, "token_mask": mask, "sentence_mask": mask[:, 0]}
 
 

@@ -173,7 +173,7 @@ def cut_test_crops(example: Example, *, size: int = 224, crops: int = 3) -> Exam
     views = repeated_frames(example)
     height, width = tf.unstack(tf.shape(views)[2:4])
     message = "its {}x{} picture (width x height) is too small for test crops of {}. Resize it first, or crop less."
-    example = reject(example, tf.minimum(height, width) < size, message, width, height, size)
+    example = reject(example, tf.minimum(height, width) < size, message, width, height, size, kind="too_small")
     return {**example, "video": resized_crop.spread_crops(views, size, crops, error_of(example))}
 
 

@@ -14,6 +14,7 @@ from mmpre.ops.segments import Segments
 from mmpre.preprocessors.clips import narrow_sound
 from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE
 from mmpre.preprocessors.offsets import narrow_frames, planned_lengths
+from mmpre.preprocessors.settings import check_numbers
 from mmpre.preprocessors.steps import Example, reject, step
 
 
@@ -48,6 +49,7 @@ def plan_segments(
         fps: The plan's frame rate.
         sample_rate: The plan's sample rate.
     """
+    check_numbers(0, jitter_seconds=jitter_seconds)
     example, num_frames, num_samples = planned_lengths(example, fps=fps, sample_rate=sample_rate)
     fixed_length = isinstance(num_frames, int) and isinstance(num_samples, int)
     if count is not None:
@@ -76,6 +78,7 @@ def plan_segments(
         "it is too short: it has {} s of picture and {} s of sound, and {} segments need {} s. "
         "Remove the row, or cut fewer segments.",
         *(timing.to_seconds(num_frames, fps), timing.to_seconds(num_samples, sample_rate), run.count, run.span_seconds),
+        kind="too_short",
     )
 
     frame_index, sample_index = run.frame_index(), run.sample_index()

@@ -1,9 +1,32 @@
 """Checks of a step's settings, made when the pipeline is built. Each takes the settings by name."""
 
 import math
+import types
+import typing
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mmpre.errors import ConfigError
+
+_WANTED = {bool: "True or False", int: "a whole number", float: "a number", str: "text", types.NoneType: "None"}
+
+
+def check_types(function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
+    """Raises ConfigError for text, None or a fraction where a setting's annotation has no room for it.
+
+    Such a slip would otherwise fail obscurely, or not at all: the text "False" is true.
+    """
+    for name, value in settings.items():
+        annotation = function.__annotations__.get(name, Any)
+        options = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else (annotation,)
+        is_suspect = value is None or isinstance(value, str) or (isinstance(value, float) and not value.is_integer())
+        if is_suspect and any(x in _WANTED for x in options) and not any(_admits(x, value) for x in options):
+            wanted = " or ".join(_WANTED.get(option, "a list") for option in options)
+            raise ConfigError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def _admits(option: Any, value: Any) -> bool:
+    return option is Any or (option in _WANTED and isinstance(value, option))
 
 
 def check_counts(**settings: Any) -> None:

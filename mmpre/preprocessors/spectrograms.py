@@ -1,8 +1,12 @@
 """Steps that turn `audio` from a waveform into a normalised log-mel spectrogram, [..., bands, time]."""
 
+import logging
+
 from mmpre.ops import spectrograms
 from mmpre.preprocessors.expectations import SAMPLE_RATE, expect_rates
 from mmpre.preprocessors.steps import Example, step
+
+_logger = logging.getLogger("mmpre")
 
 
 @step("tensor")
@@ -42,6 +46,13 @@ def log_audio(example: Example, *, epsilon: float = 1e-6) -> Example:
 @step("tensor")
 def pad_audio(example: Example, *, length: int = 66, mode: str = "constant", value: float = 0.0) -> Example:
     """Pads or cuts the end of the last axis to `length`. Modes: "constant", "reflect", "replicate" and "circular"."""
+    found = example["audio"].shape[-1]
+    if found is not None and 0 < length < 0.9 * found:  # As after a change of SAMPLE_RATE or SEGMENT_FRAMES alone.
+        _logger.warning(
+            "pad_audio keeps only the first %d of %d spectra. To keep all the sound, raise pad_audio.length or "
+            "mel_spectrogram.hop_samples.",
+            *(length, found),
+        )
     return {**example, "audio": spectrograms.pad_or_truncate(example["audio"], length, mode=mode, value=value)}
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -10,16 +11,19 @@ import gin
 import seqio
 import tensorflow as tf
 
-from mmpre.errors import check_choice
+from mmpre.errors import ConfigError, check_choice
 from mmpre.finishing import Finish
 from mmpre.manifests.rows import Rows
 from mmpre.ops import pixels, seeds
+from mmpre.preprocessors.settings import check_types
 
 Example = dict[str, Any]
 Reader = TypeVar("Reader", bound=Callable[..., Rows])
 
 STAGES = ("plan", "pack", "decode", "tensor", "batch")
 _SUPPLIED = ("seed", "training", "split")
+# An example carries only the text of its error, so each message's kind is noted here when its step is traced.
+_KINDS_BY_PATTERN: dict[str, str] = {}
 
 # Given in place of its data, it makes a step or source return itself with gin's values filled in.
 BIND = object()
@@ -41,6 +45,8 @@ class Step:
 
     def call(self, data: Any, split: str, seed: tf.Tensor | None = None) -> Any:
         """Returns whatever the function does, which may be a `Finish` that is yet to be applied."""
+        if self.function.__module__.startswith("mmpre."):  # A user's annotations may be looser than meant.
+            check_types(self.function, self.settings)
         supplied: dict[str, Any] = {"training": split == "train", "split": split}
         wanted = inspect.signature(self.function).parameters
         if "seed" in wanted:
@@ -136,7 +142,7 @@ def error_of(example: Mapping[str, Any]) -> tf.Tensor:
     return tf.convert_to_tensor(example.get("error", ""))
 
 
-def reject(example: Example, condition: Any, message: str, *values: Any) -> Example:
+def reject(example: Example, condition: Any, message: str, *values: Any, kind: str | None = None) -> Example:
     """Marks the example as a bad row if `condition` holds and it is not bad already.
 
     The pipeline adds the manifest's line and the file to the message.
@@ -146,13 +152,27 @@ def reject(example: Example, condition: Any, message: str, *values: Any) -> Exam
         condition: Scalar bool.
         message: Cause and remedy, with a `{}` for each value.
         *values: Scalars, which may be tensors. Floats are shown with two decimals.
+        kind: One word by which `mmpre check` reports and counts this message, such as "too_short". The message then
+            needs some words of its own, beside its values.
     """
     first, *rest = message.split("{}") if values else [message]
+    if len(rest) != len(values):
+        raise ConfigError(f"The message {message!r} needs one {{}} for each of its {len(values)} values.")
+    if kind is not None:
+        if not re.search(r"\w", "".join([first, *rest])):
+            raise ConfigError(f"The message {message!r} has no words by which to know its kind, {kind!r}. Add some.")
+        _KINDS_BY_PATTERN[".*".join(map(re.escape, [first, *rest]))] = kind
     parts = [first]
     for value, text in zip(values, rest, strict=True):
         parts += [_as_text(value), text]
     error = error_of(example)
     return {**example, "error": tf.where(tf.logical_and(condition, error == ""), tf.strings.join(parts), error)}
+
+
+def kind_of(error: str) -> str | None:
+    """Returns the kind that `reject` was given with this message, by a step that was traced in this process."""
+    matches = [pattern for pattern in list(_KINDS_BY_PATTERN) if re.fullmatch(pattern, error, re.DOTALL)]
+    return _KINDS_BY_PATTERN[max(matches, key=len)] if matches else None
 
 
 def _as_text(value: Any) -> Any:

@@ -10,8 +10,7 @@ from PIL import Image
 
 import mmpre
 from mmpre.cli.main import main
-from mmpre.media import files
-from mmpre.media.sources import forget_clips
+from mmpre.media import files, sources
 from mmpre.media.synthetic import write_video
 from mmpre.ops.vocabularies import write_byte_tokenizer
 from tests import toy
@@ -32,7 +31,7 @@ crop_frames.size = 16
 def picky_plan(example):
     print("Traced.")
     tf.debugging.Assert(example["id"] != "raises.mp4", ["not this one"])
-    return mmpre.reject(example, example["id"] == "rejects.mp4", "it displeases me. Ask again.")
+    return mmpre.reject(example, example["id"] == "rejects.mp4", "it displeases me. Ask again.", kind="dull")
 
 
 @pytest.fixture(scope="module")
@@ -112,10 +111,10 @@ def test_each_fault_gets_its_kind_and_the_pipeline_agrees(run, folder, tmp_path)
 
 
 def test_a_good_split_is_summed_up_and_each_file_is_probed_once(run, monkeypatch):
-    probed, build_index = [], files.build_index
-    monkeypatch.setattr(files, "build_index", lambda blob: probed.append(blob.name) or build_index(blob))
+    probed, build_index = [], sources.build_index
+    monkeypatch.setattr(sources, "build_index", lambda blob, **how: probed.append(blob) or build_index(blob, **how))
     monkeypatch.setattr(files.FileClip, "frames", None)
-    forget_clips()
+    sources.forget_clips()
     status, printed = run("path,label,end_seconds\nlong,cat,7\nshort.mp4,dog,\nsilent.mp4,dog,\n", "--json")
     summary = json.loads(printed.out)["summary"]
     assert (status, len(probed)) == (0, 3)
@@ -130,6 +129,15 @@ def test_deep_finds_damage_that_no_draw_has_picked_but_only_in_the_range(run):
     assert run(text, "--split", "val")[0] == 0
     status, printed = run(text, "--split", "val", "--deep", "--json")
     assert (status, kinds(printed)) == (1, {2: "corrupt"})
+
+
+@pytest.mark.parametrize(("name", "needed"), [("FRAMES", 2), ("BYTES", 2 * 16 * 16 * 3)])
+def test_a_limit_on_examples_counts_what_a_run_decodes(run, monkeypatch, name, needed):
+    text, variable = "path,label,end_seconds\nshort.mp4,0,0.2\n", f"MMPRE_MAX_EXAMPLE_{name}"
+    monkeypatch.setenv(variable, str(needed))
+    assert json.loads(run(text, "--json", "--deep")[1].out)["problems"] == []
+    monkeypatch.setenv(variable, str(needed - 1))
+    assert kinds(run(text, "--json")[1]) == {2: "limit"}
 
 
 def test_the_cleaned_manifest_passes_and_keeps_other_splits(run, tmp_path, folder, capsys):
@@ -213,26 +221,29 @@ def test_conversations_may_have_any_number_of_images(run, folder):
         {"path": ["image.jpg", "small.png"], "messages": ["<|image|> <|image|>!", "Yes."]},
         {"path": ["image.jpg", "cut_image.png"], "messages": ["<|image|> <|image|>?", "No."]},
         {"messages": ["Long? " * 900, "Yes."]},
+        {"messages": ["<|image|>?", "None."]},
     ]
     flags = ["--json", "--gin", f"TOKENIZER='{folder}/bytes.json'", "--gin", "MAX_IMAGES=2"]
     _, printed = run("\n".join(map(json.dumps, rows)), *flags, recipe="molmo", name="list.jsonl")
-    assert (kinds(printed), kinds(printed, "warning")) == ({4: "truncated", 5: "too_large"}, {})
+    assert (kinds(printed), kinds(printed, "warning")) == ({4: "truncated", 5: "too_large", 6: "bad_text"}, {})
 
 
 def test_coco_objects_are_counted_by_class(run):
     images = [{"id": 1, "file_name": "image.jpg"}, {"id": 2, "file_name": "image.png", "height": 5, "width": 5}]
-    annotations = [{"id": n, "image_id": 1 + n // 2, "category_id": 4, "bbox": [0, 0, 2, 2]} for n in range(3)]
+    images.append({"id": 3, "file_name": "small.png"})
+    annotations = [{"id": n, "image_id": 1 + n // 2, "category_id": 4, "bbox": [0, 0, 2, 2]} for n in range(5)]
+    annotations[4]["segmentation"] = {"size": [3, 3], "counts": [9]}
     categories = [{"id": 3, "name": "cat"}, {"id": 4, "name": "dog"}]
     text = json.dumps({"images": images, "annotations": annotations, "categories": categories})
-    _, printed = run(text, "--json", recipe="image_boxes", name="list.json")
-    assert kinds(printed) == {2: "bad_annotation"}
+    _, printed = run(text, "--json", "--split", "val", "--gin", "IMAGE_SIZE=32", recipe="image_boxes", name="list.json")
+    assert kinds(printed) == {2: "bad_annotation", 3: "bad_annotation"}
     assert json.loads(printed.out)["summary"]["classes"] == {"dog": 2, "cat": 0}
 
 
 def test_a_users_steps_decide_even_about_files_that_are_not_there(run, tmp_path):
     recipe = toy.write_recipe(tmp_path, "recipe.plan = [@picky_plan, @toy_draw]")
     _, printed = run("path\ngood.mp4\nraises.mp4\nrejects.mp4\nbad.mp4\nfine.mp4\n", "--json", recipe=recipe)
-    assert kinds(printed) == {3: "step_failed", 4: "rejected", 5: "rejected"}
+    assert kinds(printed) == {3: "step_failed", 4: "dull", 5: "rejected"}
     raised, rejected, _ = json.loads(printed.out)["problems"]
     assert raised["cause"] == "a step raised: assertion failed: [not this one]"
     assert (rejected["cause"], rejected["remedy"]) == ("it displeases me.", "Ask again.")

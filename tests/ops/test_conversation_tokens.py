@@ -56,8 +56,8 @@ def test_half_a_surrogate_pair_is_replaced(vocabulary):
 @pytest.mark.parametrize(
     ("kind", "messages", "images", "message"),
     [
-        ("conversation", ["<|image|>", "a"], 0, "1 image placeholders for 0 images"),
-        ("conversation", ["<|image|>", "a"], 2, "1 image placeholders for 2 images"),
+        ("conversation", ["<|image|>", "a"], 0, "placeholders, 1, is not that of its images, 0"),
+        ("conversation", ["<|image|>", "a"], 2, "placeholders, 1, is not that of its images, 2"),
         ("conversation", ["q", "<im_patch>"], 1, "holds <im_patch>"),
         ("conversation", [""], 0, "the text is empty"),
         ("conversations", [], 1, "no prompt"),

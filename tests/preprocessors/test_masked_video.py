@@ -36,7 +36,7 @@ def test_training_draws_step_gap_and_start_uniformly():
 def test_a_video_one_frame_too_short_is_a_bad_row_with_a_usable_plan():
     enough, short, single = (sample(frames, split="validation") for frames in (12, 11, 1))
     assert (enough["frames"].numpy().tolist(), enough["error"]) == ([100, 104, 108], b"")
-    assert b"it has 11 frames, but the context, gap and targets need 12" in short["error"].numpy()
+    assert b"the context, gap and targets need 12 frames, but it has 11" in short["error"].numpy()
     assert single["frames"].numpy().tolist() == [100] * 3
 
 

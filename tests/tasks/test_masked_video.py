@@ -61,7 +61,7 @@ def test_one_frame_is_enough_for_videomae_but_a_bad_row_for_cwm(folder, recipe, 
 
 
 def test_a_short_video_stops_an_evaluation_with_its_name(folder):
-    with pytest.raises(mmpre.DataError, match=r"single.*it has 1 frames, but .* need 12"):
+    with pytest.raises(mmpre.DataError, match=r"single.*need 12 frames, but it has 1\."):
         first_batch("cwm", folder / "all.txt", "validation", batch_size=2)
 
 

@@ -95,7 +95,7 @@ def test_bad_rows_are_named_and_long_answers_are_cut(folder, caplog):
         "would cut an image": {"path": "0.png", "messages": ["x" * 380 + "<|image|>", "a"]},
         "but a sequence holds 400. Raise SEQUENCE_LENGTH": {"messages": ["x" * 500, "a"]},
         "would cut its prompt": {"messages": ["x" * 500]},
-        "2 image placeholders for 1 images": {"path": "0.png", "messages": ["<|image|><|image|>", "a"]},
+        "2, is not that of its images, 1": {"path": "0.png", "messages": ["<|image|><|image|>", "a"]},
     }
     with caplog.at_level(logging.WARNING, "mmpre"):
         [batch] = load(folder, [*causes.values(), {"messages": ["q", "x" * 500]}], on_error="skip")
