@@ -6,7 +6,7 @@ import math
 import os
 from typing import Any
 
-from mmpre.errors import ConfigError, MediaError
+from mmpre.errors import ConfigError, MediaError, suggest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +64,9 @@ def check(path: str, name: str, amount: float, what: str) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _limits(texts: tuple[str | None, ...]) -> Limits:
+    for name in os.environ:
+        if name.startswith(variable("")) and name not in _VARIABLES:
+            raise ConfigError(f"The environment variable {name} is no limit. {suggest(name, _VARIABLES)}")
     return Limits(*(_value(field.name, text) for field, text in zip(dataclasses.fields(Limits), texts, strict=True)))
 
 

@@ -25,6 +25,13 @@ def test_the_environment_sets_limits(monkeypatch):
     assert "is 1,001, over the limit of 1,000" in limits.current().excess("json_depth", 1001, "the nesting")
 
 
+def test_a_mistyped_variable_is_refused(monkeypatch):
+    monkeypatch.setenv("MMPRE_MAX_FRAME_PIXEL", "10")
+    monkeypatch.setenv("MMPRE_MAX_JSON_DEPTH", "77")  # Limits are remembered until one of them changes.
+    with pytest.raises(ConfigError, match="Did you mean 'MMPRE_MAX_FRAME_PIXELS'"):
+        limits.current()
+
+
 @pytest.mark.parametrize("text", ["lots", "0", "-1", "nan", "inf"])
 def test_a_bad_value_is_named(monkeypatch, text):
     monkeypatch.setenv("MMPRE_MAX_FRAME_PIXELS", text)

@@ -86,8 +86,11 @@ class Config:
             registry.get_match = functools.partial(_prefer_ours, outer_match)
             try:
                 yield
-            except Error:
-                raise
+            except Error as error:
+                # Gin wraps an error once for each configurable that it leaves, to add that function's address.
+                while "In call to configurable" in str(error) and isinstance(error.__context__, Error):
+                    error = error.__context__
+                raise error from error.__cause__
             except (ValueError, KeyError, SyntaxError, TypeError, OSError, ImportError, tokenize.TokenError) as error:
                 raise ConfigError(self._explain(error)) from error
             finally:

@@ -142,3 +142,8 @@ def test_streams_and_a_trainers_locked_config_do_not_touch_each_other(tmp_path, 
     assert draws(tmp_path).all()
     assert (gin.config_str(), gin.operative_config_str()) == before
     assert gin.config_is_locked() and crop_frames() == 5
+
+
+def test_an_error_inside_a_configurable_is_only_its_own_message():
+    with pytest.raises(mmpre.ConfigError, match=r"must be multiples of pooling 3[^\n]*$"):
+        mmpre.load("molmo", manifest="absent.jsonl", bindings=["crop_layout.pooling = 3"])
