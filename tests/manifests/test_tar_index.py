@@ -62,7 +62,9 @@ def test_a_changed_tar_is_noticed_by_a_running_stream_and_indexed_again(tmp_path
     assert contents(read(path)) == [b"C"]
 
 
-@pytest.mark.parametrize("damage", [b"", b"\x1f\x8b\x08", gzip.compress(b"[]"), gzip.compress(b'{"version": 1}')])
+@pytest.mark.parametrize(
+    "damage", [b"", b"\x1f\x8b\x08", gzip.compress(b"[]", mtime=0), gzip.compress(b'{"version": 1}', mtime=0)]
+)
 def test_a_damaged_index_is_made_again(tmp_path, scans, damage):
     write(tmp_path, INDEX, damage)
     path = write_tar(tmp_path, "s.tar", MEMBERS)
