@@ -76,6 +76,8 @@ def metric_writer(folder: Path) -> Any:
 
     writers = [metric_writers.LoggingWriter()]
     if mt.is_main_process() and importlib.util.find_spec("tensorboard"):
+        # TensorBoard imports TensorFlow wherever that is installed, unless it finds a module of this name.
+        sys.modules.setdefault("tensorboard.compat.notf", types.ModuleType("tensorboard.compat.notf"))
         from clu.metric_writers.torch_tensorboard_writer import TorchTensorboardWriter
 
         writers.append(TorchTensorboardWriter(str(folder)))

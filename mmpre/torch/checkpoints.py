@@ -52,7 +52,7 @@ class Checkpoints:
         if not _NAME.fullmatch(f"checkpoint-{number}.pth"):
             raise ConfigError(f"A checkpoint's number must be a whole number from 0, not {number!r}.")
         loader = None if self._loader is None else self._loader.state_dict()
-        ranks = gather_objects({"loader": loader, "random": _random_state()})
+        ranks = gather_objects({"loader": loader, "random": _random_state(self._gpu())})
         failure = None
         if is_main_process():
             contents = {name: part.state_dict() for name, part in self._parts.items()}
@@ -92,9 +92,15 @@ class Checkpoints:
         for name, part in self._parts.items():
             part.load_state_dict(contents[name])
         if same_ranks:
-            _restore_random_state(own["random"])
+            _restore_random_state(own["random"], self._gpu())
         _log.info("Resumed from %s", path)
         return numbers[-1]
+
+    def _gpu(self) -> torch.device:
+        """Returns the GPU whose generator the run draws from: the model's, which need not be the current one."""
+        models = (part for part in self._parts.values() if isinstance(part, nn.Module))
+        places = (parameter.device for model in models for parameter in model.parameters())
+        return next((place for place in places if place.type == "cuda"), torch.device("cuda"))
 
     def _path(self, number: int) -> str:
         return storage.join(self._folder, f"checkpoint-{number}.pth")
@@ -139,19 +145,19 @@ def _read(path: str) -> dict[str, Any]:
     return contents
 
 
-def _random_state() -> dict[str, Any]:
+def _random_state(gpu: torch.device) -> dict[str, Any]:
     numpy_state: Any = np.random.get_state()
     return {
         "python": random.getstate(),
         "numpy": tuple(part.tolist() if isinstance(part, np.ndarray) else part for part in numpy_state),
         "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        "cuda": torch.cuda.get_rng_state(gpu) if torch.cuda.is_initialized() else None,
     }
 
 
-def _restore_random_state(state: Mapping[str, Any]) -> None:
+def _restore_random_state(state: Mapping[str, Any], gpu: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"])
     if state["cuda"] is not None and torch.cuda.is_available():
-        torch.cuda.set_rng_state(state["cuda"])
+        torch.cuda.set_rng_state(state["cuda"], gpu)

@@ -43,7 +43,10 @@ def init_distributed(device: str | torch.device | None = None) -> torch.device:
     if device.type == "cuda":
         index = int(os.environ.get("LOCAL_RANK") or 0) if device.index is None else device.index
         if index >= torch.cuda.device_count():
-            raise ConfigError(f"This rank needs GPU {index}, but torch sees {torch.cuda.device_count()} GPUs.")
+            raise ConfigError(
+                f"This rank needs GPU {index}, but torch sees {torch.cuda.device_count()} GPUs. Start at most one rank "
+                'for each GPU, or use the device "cpu".'
+            )
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
     if not _joined():
@@ -72,13 +75,18 @@ def _has_peers() -> bool:
 
 
 def gather(tensor: torch.Tensor) -> torch.Tensor:
-    """Joins every rank's tensor along axis 0, in rank order, without a gradient. All must have one shape."""
+    """Joins every rank's tensor along axis 0, in rank order, without a gradient. All must have one shape.
+
+    The result is on the tensor's own device, even if the backend cannot carry it from there, as NCCL from the CPU.
+    """
     tensor = torch.atleast_1d(tensor.detach()).contiguous()
     if not _has_peers():
         return tensor.clone()
-    parts = [torch.empty_like(tensor) for _ in range(get_world_size())]
-    dist.all_gather(parts, tensor)
-    return torch.cat(parts)
+    served = [pair.partition(":")[0] for pair in dist.get_backend_config().split(",")]  # Such as "cuda:nccl".
+    sent = tensor if tensor.device.type in served else tensor.to(served[0])
+    parts = [torch.empty_like(sent) for _ in range(get_world_size())]
+    dist.all_gather(parts, sent)
+    return torch.cat(parts).to(tensor.device)
 
 
 def gather_objects(value: Any) -> list[Any]:

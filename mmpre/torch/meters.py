@@ -90,10 +90,11 @@ class Meters:
             self._meters[name] = Meter(name)
         return self._meters[name]
 
-    def update(self, *, weight: SupportsFloat = 1, **values: SupportsFloat) -> None:
-        """Adds a value to each named meter."""
+    def update(self, *, weight: SupportsFloat = 1, **values: SupportsFloat | None) -> None:
+        """Adds a value to each named meter. None, such as the norm of a step that only accumulates, is passed over."""
         for name, value in values.items():
-            self[name].update(value, weight)
+            if value is not None:
+                self[name].update(value, weight)
 
     def line(self, step: int, total: int | None = None, *, prefix: str = "") -> str:
         """Returns a line such as `Train [  7/250]  Loss=0.5000 (0.7667)  Lr=0.000100`."""

@@ -78,7 +78,7 @@ def sample_embedding(embedding: torch.Tensor, positions: torch.Tensor, *, mode: 
         raise ConfigError("Positions must lie in -1..1.")
     # Narrow floats cannot address a large grid.
     dtype = torch.promote_types(embedding.dtype, torch.float32)
-    points = positions.to(dtype).flip(-1)[:, None]
+    points = positions.to(embedding.device, dtype).flip(-1)[:, None]
     found = functional.grid_sample(embedding.to(dtype).permute(0, 3, 1, 2), points, mode, align_corners=False)
     return found[:, :, 0].transpose(1, 2).to(embedding.dtype)
 

@@ -177,7 +177,8 @@ class _Session:
         self._context.unlink_locks()
 
     def _start_pass(self) -> Iterator[Any]:
-        iterator: Any = iter(self._loader)
+        with torch.device("cpu"):  # The DataLoader draws its seed on the default device, with a generator for the CPU.
+            iterator: Any = iter(self._loader)
         if iterator._worker_pids_set:
             # torch would raise a worker's death from a signal handler, at whatever line the trainer has reached. It
             # also notices it while waiting for data, which is where we want it.

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mmpre.finishing import Finish
-from mmpre.torch import MixedPrecision, devices, shared_memory
+from mmpre.torch import Checkpoints, MixedPrecision, devices, distributed, sample_embedding, shared_memory
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -82,7 +82,9 @@ def test_working_ahead_takes_one_more_item_and_hands_over_all_before_an_error():
 
 @needs_cuda
 @pytest.mark.parametrize("busy_cycles", [0, 50_000_000])
-def test_cuda_kernels_see_their_own_batch_whether_they_run_early_or_late(busy_cycles):
+def test_cuda_kernels_see_their_own_batch_whether_they_run_early_or_late(busy_cycles, tmp_path, monkeypatch):
+    monkeypatch.setattr(shared_memory, "_FOLDER", str(tmp_path))  # A container's /dev/shm may hold only 64 MB.
+
     # With no delay a kernel would overtake its copy. With one, a later copy would overwrite what it is yet to read.
     def batches(sender, receiver):
         for value in range(12):
@@ -102,3 +104,31 @@ def test_a_scaled_step_on_cuda_reports_the_true_norm():
     weight = torch.zeros(2, device="cuda", requires_grad=True)
     norm = MixedPrecision("cuda").step(3 * weight[0] + 4 * weight[1], torch.optim.SGD([weight], lr=1.0))
     assert (norm.item(), weight.tolist()) == (5, [-3, -4])
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_cuda)])
+def test_positions_follow_the_embedding_to_its_device(device):
+    found = sample_embedding(torch.ones(1, 2, 2, 3, device=device), torch.zeros(1, 4, 2))
+    assert (found.device.type, found.shape) == (device, (1, 4, 3))
+
+
+@on_each_device
+def test_gather_takes_tensors_from_the_host_and_the_device(device, monkeypatch, loopback):
+    place = distributed.init_distributed(device)
+    try:
+        monkeypatch.setattr(distributed, "_has_peers", lambda: True)  # So that one rank goes through the backend.
+        for tensor in (torch.arange(3), torch.tensor([True, False], device=place)):
+            torch.testing.assert_close(distributed.gather(tensor), tensor)
+        assert distributed.gather_objects({"a": 1}) == [{"a": 1}]
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@needs_cuda
+def test_a_checkpoint_restores_the_generator_of_the_models_gpu(tmp_path):
+    gpu = torch.device("cuda", torch.cuda.device_count() - 1)
+    run = Checkpoints(tmp_path, model=torch.nn.Linear(1, 1, device=gpu))
+    run.save(0)
+    drawn = torch.rand(4, device=gpu)
+    assert run.resume() == 0
+    assert torch.equal(torch.rand(4, device=gpu), drawn)

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 import mmpre
-from mmpre.torch import gather, get_rank, get_world_size, init_distributed, seed_everything, shared_seed
+from mmpre.torch import distributed, gather, get_rank, get_world_size, init_distributed, seed_everything, shared_seed
 
 
 def test_a_lone_process_gets_a_group_that_wins_over_the_environment(monkeypatch, loopback):
@@ -35,3 +35,14 @@ def test_a_seed_is_given_or_drawn_and_reaches_every_generator():
     assert 0 <= shared_seed() < 2**31
     assert draws(2**40) == draws(2**40)
     assert not draws(1) & draws(2)
+
+
+@pytest.mark.parametrize(("backends", "carried_on"), [("meta:only", "meta"), ("meta:one,cpu:other", "cpu")])
+def test_gather_moves_a_tensor_to_where_the_backend_can_carry_it(monkeypatch, backends, carried_on):
+    seen = []
+    monkeypatch.setattr(distributed, "_has_peers", lambda: True)
+    monkeypatch.setattr(dist, "get_backend_config", lambda: backends)
+    monkeypatch.setattr(dist, "all_gather", lambda parts, sent: seen.extend([*parts, sent]))
+    monkeypatch.setattr(torch, "cat", lambda parts: torch.ones(2))  # A meta tensor has no values to bring back.
+    gather(torch.ones(2))
+    assert [tensor.device.type for tensor in seen] == [carried_on] * 2

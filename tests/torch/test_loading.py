@@ -42,7 +42,9 @@ def expected(settings):
 @pytest.fixture(scope="module")
 def started(settings):
     others = set(multiprocessing.active_children())
-    with loader("av_sync", "train", **settings) as batches:
+    with torch.device("meta"):  # As after torch.set_default_device("cuda"), which a plain DataLoader cannot bear.
+        batches = loader("av_sync", "train", **settings)
+    with batches:
         [worker] = set(multiprocessing.active_children()) - others
         yield batches, batches.state_dict(), worker
 

@@ -46,3 +46,10 @@ def test_track_separates_the_wait_for_data_from_the_step(monkeypatch, caplog):
 def test_a_window_must_hold_something():
     with pytest.raises(ValueError, match="at least 1"):
         Meter(window=0)
+
+
+def test_the_missing_norm_of_an_accumulating_step_is_passed_over():
+    group = Meters()
+    group.update(Loss=1, Norm=None)
+    group.update(Loss=3, Norm=4)
+    assert (group["Loss"].mean, group["Norm"].mean) == (2, 4)

@@ -4,10 +4,12 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from tests.torch import watched_example
+from tools import train_example
 
 STEPS = watched_example.EPOCHS * watched_example.STEPS_PER_EPOCH
 
@@ -50,3 +52,12 @@ def test_the_example_learns_and_resumes_after_a_kill(flashes, tmp_path, loopback
         torch.distributed.destroy_process_group()
     assert read(alone / "seen.json") == seen[6:]
     assert read(alone / "scores.json")["clips"] == 11
+
+
+def test_tensorboard_is_told_to_do_without_tensorflow(tmp_path):
+    writers = mock.Mock(TorchTensorboardWriter=lambda folder: "tensorboard.compat.notf" in sys.modules)
+    clu = mock.Mock(**{"metric_writers.MultiWriter": list})
+    modules = {"clu": clu, "clu.metric_writers.torch_tensorboard_writer": writers, "tensorboard": mock.Mock(__spec__=1)}
+    with mock.patch.dict(sys.modules, modules):
+        sys.modules.pop("tensorboard.compat.notf", None)
+        assert train_example.metric_writer(tmp_path)[1] is True
