@@ -1,6 +1,6 @@
 """How uint8 frames become the tensor that a model takes, as data that needs no TensorFlow.
 
-A recipe's last video step is described rather than done, so that it can happen wherever it is cheapest: on the host
+A recipe's last step on pixels is described rather than done, so that it can happen wherever it is cheapest: on the host
 while the batch is stacked, or on the trainer's device when the stream is compact.
 """
 
@@ -19,14 +19,14 @@ class Finish:
     1. If `index_key` is set, that feature, int32 [S, L], picks frames: [T, H, W, 3] becomes [S, L, H, W, 3]. It is
        then dropped from the example.
     2. Value v of channel c becomes `table[c, v]`.
-    3. The last four axes are put in the order of `layout`.
+    3. The last axes are put in the order of `layout`.
 
     In a batch with no valid slot the result is zeros.
 
     Attributes:
         key: The feature that holds the frames.
         table: [3, 256], in the final dtype.
-        layout: "tchw", "cthw" or "thwc".
+        layout: "tchw", "cthw" or "thwc"; or "chw" or "hwc" for one image, [H, W, 3].
         index_key: The feature that lists each segment's frames, if segments overlap or are cut this late.
     """
 
@@ -50,5 +50,5 @@ class Finish:
 def final_shape(frames: Sequence[Any], index: Sequence[Any], layout: str) -> tuple[Any, ...]:
     """Returns one example's finished shape, given the shapes of its frames and of its index, (S, L) if it has one."""
     shape = (*index, *frames[1:]) if len(index) == 2 else tuple(frames)
-    sides = dict(zip("thwc", shape[-4:], strict=True))
-    return (*shape[:-4], *(sides[axis] for axis in layout))
+    sides = dict(zip(reversed("thwc"), reversed(shape), strict=False))
+    return (*shape[: -len(layout)], *(sides[axis] for axis in layout))

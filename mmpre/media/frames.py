@@ -45,12 +45,12 @@ def read_pictures(
     transpose, reverse_rows, reverse_columns = video.turn
     if transpose:
         height, width = width, height
-    shrink, reformat = VideoReformatter().reformat, VideoReformatter().reformat
+    scale, reformat = VideoReformatter().reformat, VideoReformatter().reformat
     burst = min(_BURST_FRAMES, max(1, _BURST_PIXELS // (video.height * video.width)))
     for frame in _in_bursts(decode_frames(blob, video, numbers), burst):
         try:
-            if frame.height > height and frame.format.name in ("yuv420p", "yuvj420p"):
-                frame = shrink(frame, width, height, threads=1)  # Two steps take a third of the time of one.
+            if frame.height != height and frame.format.name in ("yuv420p", "yuvj420p"):
+                frame = scale(frame, width, height, threads=1)  # Two steps take a third of the time of one.
             plane: Any = reformat(frame, width, height, "rgb24", threads=1).planes[0]
         except av.FFmpegError as error:
             cause = f"has pixels that cannot be converted to RGB ({error.strerror}). Convert it to yuv420p."

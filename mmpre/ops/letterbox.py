@@ -1,7 +1,7 @@
 """CRIS's letterbox: scale a picture to fit a square and centre it, and the way back. NumPy, for kernels and metrics.
 
 OpenCV 4 rounds a warp's sampling positions to 1/32 pixel and OpenCV 5 does not, which moves results by a few levels.
-Published models saw the former, so the positions are rounded here and handed to `remap`, on either version.
+Published models saw the former, so the positions are rounded here.
 """
 
 import functools
@@ -12,12 +12,14 @@ import numpy as np
 
 from mmpre.errors import DataError
 from mmpre.ops import bicubic, buffers
+from mmpre.ops.resampling import Weights, multiply
 
 BORDER_COLOR = (123, 117, 104)  # CLIP's mean, in levels.
 
 _LONGEST_SIDE = 32766  # The most that OpenCV's remap takes.
 _TAP_REACH = 2  # No tap lies this far from its position.
-_CACHED_SIZES = 1024  # A few kB each.
+_CACHED_SIZES = 1024  # Under 50 kB each.
+_STRIP_ROWS = 32  # A strip's floats stay in the processor's cache.
 
 
 def matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +38,32 @@ def matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray
 
 def warp_image(image: np.ndarray, size: int) -> np.ndarray:
     """Letterboxes uint8 [h, w, 3] to [size, size, 3]: bicubic, not antialiased, on BORDER_COLOR."""
-    return _sample(image, *_positions(*image.shape[:2], size), cv2.INTER_CUBIC, BORDER_COLOR)
+    out = buffers.empty((size, size, 3), np.uint8)
+    out[0] = BORDER_COLOR
+    out[1:] = out[0]
+    columns, across, strips = _plan_strips(*image.shape[:2], size)
+    image = image[:, across.sources]
+    # One axis after the other is faster than OpenCV's warp. In each pass, a last row of border stands for all outside.
+    border = np.tile(np.float32(BORDER_COLOR), (max(image.shape[1], _STRIP_ROWS), 1))
+    tallest = max((down.sources.stop - down.sources.start for _, down in strips), default=0)
+    before, after = buffers.empty((2, (max(tallest, _STRIP_ROWS) + 1) * (max(len(border), size) + 1) * 3), np.float32)
+    for rows, down in strips:
+        pixels, place = image[down.sources], out[rows, columns]
+        source = _view(before, len(pixels) + 1, image.shape[1])
+        source[:-1], source[-1] = pixels, border[: image.shape[1]]
+        short = _view(after, len(place), image.shape[1])
+        multiply(down, source, short)
+        turned = _view(before, image.shape[1] + 1, len(place))
+        cv2.transpose(short, turned[:-1])
+        turned[-1] = border[: len(place)]
+        result = _view(after, place.shape[1], len(place))
+        multiply(across, turned, result)
+        cv2.transpose(cv2.addWeighted(result, 1, result, 0, 0, dtype=cv2.CV_8U), place)
+    return out
+
+
+def _view(memory: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    return np.ndarray((rows, columns, 3), memory.dtype, memory)
 
 
 def warp_mask(mask: np.ndarray, size: int) -> np.ndarray:
@@ -82,6 +109,27 @@ def _positions(height: int, width: int, size: int, back: bool = False) -> tuple[
     xs = np.rint(to_source[0, 0] * np.arange(columns) * 1024) + np.rint(to_source[0, 2] * 1024)
     ys = np.rint((to_source[1, 1] * np.arange(rows) + to_source[1, 2]) * 1024)
     return ((xs + 16) // 32 / 32).astype(np.float32), ((ys + 16) // 32 / 32).astype(np.float32)
+
+
+@functools.lru_cache(_CACHED_SIZES)
+def _plan_strips(height: int, width: int, size: int) -> tuple[slice, Weights, list[tuple[slice, Weights]]]:
+    """Returns the square's columns that show the picture and their weights, and the same for each strip of its rows."""
+    xs, ys = _positions(height, width, size)
+    rows, columns = _reach(ys, height), _reach(xs, width)
+    strips = [slice(top, min(top + _STRIP_ROWS, rows.stop)) for top in range(rows.start, rows.stop, _STRIP_ROWS)]
+    if columns.start == columns.stop:
+        strips = []
+    return columns, _weights(xs[columns], width), [(strip, _weights(ys[strip], height)) for strip in strips]
+
+
+def _weights(positions: np.ndarray, side: int) -> Weights:
+    taps, weights = bicubic.weighted_taps(positions.astype(np.float64))
+    inside = (taps >= 0) & (taps < side)
+    first, stop = int(taps.min(where=inside, initial=side - 1)), int(taps.max(where=inside, initial=0)) + 1
+    stop = max(stop, first + 1)
+    columns = np.where(inside, taps, stop) - first
+    starts = np.arange(0, taps.size + 1, taps.shape[1], dtype=np.int32)
+    return Weights(starts, columns.astype(np.int32).ravel(), weights.astype(np.float32).ravel(), slice(first, stop))
 
 
 def _sample(

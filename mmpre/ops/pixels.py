@@ -63,13 +63,15 @@ def write_finished(out: np.ndarray, frames: np.ndarray, table: np.ndarray, layou
 
     Args:
         out: The example's final array, C-contiguous.
-        frames: uint8 [..., T, H, W, 3].
+        frames: uint8 [..., T, H, W, 3], or one image.
         table: [3, 256], in the dtype of `out`.
-        layout: The order of the last four axes of `out`.
+        layout: The order of the last axes of `out`.
         index: int32 [S, L], or empty to take the frames as they stand.
     """
     if not out.size:
         return
+    if "t" not in layout:
+        frames, layout = frames[None], f"t{layout}"
     length, height, width = frames.shape[-4:-1]
     frames = frames.reshape(-1, height, width, 3)
     index = index if index.size else np.arange(len(frames)).reshape(-1, length)

@@ -17,7 +17,7 @@ from mmpre.ops.placement import Placement
 _STRIP_PIXELS = 1 << 17  # A strip's floats stay in the processor's cache.
 
 
-class _Weights(NamedTuple):
+class Weights(NamedTuple):
     """A sparse matrix in CSR form, over the source pixels in `sources`."""
 
     row_starts: np.ndarray
@@ -46,14 +46,14 @@ def resample(image: np.ndarray, placement: Placement, table: np.ndarray, padding
     narrow[:, : columns.start] = narrow[:, columns.stop :] = 0
     _resize_across(image, across, np.ascontiguousarray(table.T)[None], narrow[:, columns])
     canvas = buffers.empty((height, width, 3), np.float32)
-    _multiply(down, narrow, canvas[rows])
+    multiply(down, narrow, canvas[rows])
     blank = np.tile(padding, (width, 1))  # NumPy copies a whole row much faster than it repeats three values.
     canvas[: rows.start] = canvas[rows.stop :] = blank
     canvas[rows, : columns.start], canvas[rows, columns.stop :] = blank[: columns.start], blank[columns.stop :]
     return canvas
 
 
-def _resize_across(image: np.ndarray, weights: _Weights, table: np.ndarray, out: np.ndarray) -> None:
+def _resize_across(image: np.ndarray, weights: Weights, table: np.ndarray, out: np.ndarray) -> None:
     """Works on transposed strips, because the product is fast only when it mixes whole rows."""
     old, new = image.shape[1], out.shape[1]
     step = max(16, _STRIP_PIXELS // max(old, new))
@@ -67,18 +67,18 @@ def _resize_across(image: np.ndarray, weights: _Weights, table: np.ndarray, out:
         )
         cv2.transpose(strip, turned)
         cv2.LUT(turned, table, source)
-        _multiply(weights, source, result)
+        multiply(weights, source, result)
         cv2.transpose(result, out[top : top + step])
 
 
-def _multiply(weights: _Weights, source: np.ndarray, out: np.ndarray) -> None:
+def multiply(weights: Weights, source: np.ndarray, out: np.ndarray) -> None:
     """Sets each row of `out` to a weighted sum of the rows of `source`. Both are C-contiguous."""
     out.fill(0)
     _sparsetools.csr_matvecs(len(out), len(source), source[0].size, *weights[:3], source.ravel(), out.ravel())
 
 
 @functools.lru_cache(maxsize=256)
-def _weights(old: int, new: int, first: int, count: int) -> _Weights:
+def _weights(old: int, new: int, first: int, count: int) -> Weights:
     """Returns TensorFlow's float32 triangle filter from `old` to `new` pixels, for `count` of them from `first` on."""
     step = 1 / (np.float32(new) / np.float32(old))
     radius = max(step, np.float32(1))
@@ -90,4 +90,4 @@ def _weights(old: int, new: int, first: int, count: int) -> _Weights:
     columns = taps[used].astype(np.int32)
     row_starts = np.concatenate([[0], used.sum(axis=1).cumsum()]).astype(np.int32)
     sources = slice(int(columns.min()), int(columns.max()) + 1)
-    return _Weights(row_starts, columns - sources.start, values[used], sources)
+    return Weights(row_starts, columns - sources.start, values[used], sources)

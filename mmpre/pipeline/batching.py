@@ -38,8 +38,9 @@ def check_compact(recipe: Recipe) -> None:
     """Raises ConfigError unless the recipe, once traced, can leave its last step to the device."""
     if recipe.finish is None or recipe.steps["batch"]:
         raise ConfigError(
-            f"These {recipe.split} examples cannot be compact: that needs uint8 frames up to a last tensor step "
-            "finish_video, and no batch steps; and of an export, that it was written compact. Leave out `compact`."
+            f"These {recipe.split} examples cannot be compact: that needs uint8 pixels up to a last tensor step "
+            "finish_video or finish_image, and no batch steps; and of an export, that it was written compact. Leave "
+            "out `compact`."
         )
 
 

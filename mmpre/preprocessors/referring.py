@@ -9,8 +9,6 @@ from mmpre.preprocessors.expectations import uint8_pixels
 from mmpre.preprocessors.settings import check_counts
 from mmpre.preprocessors.steps import Example, error_of, reject, step
 
-_FRAME_LAYOUTS = {"chw": "tchw", "hwc": "thwc"}
-
 
 @step("plan")
 def tokenize_sentences(
@@ -80,10 +78,9 @@ def finish_image(
     std: pixels.PerChannel = pixels.CLIP_STD,
     dtype: str = "float32",
     layout: str = "chw",
-) -> Example:
+) -> Finish:
     """Gives uint8 `image` [H, W, 3] its final form: (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
     check_choice("dtype", dtype, ("float16", "float32"))
-    check_choice("layout", layout, _FRAME_LAYOUTS)
-    frames = tf.expand_dims(uint8_pixels(example, "image"), 0)
-    finish = Finish("image", pixels.normalization_table(mean, std, dtype), _FRAME_LAYOUTS[layout])
-    return {**example, "image": tf.squeeze(pixels.finish_frames(frames, finish), 0)}
+    check_choice("layout", layout, ("chw", "hwc"))
+    uint8_pixels(example, "image")
+    return Finish("image", pixels.normalization_table(mean, std, dtype), layout)

@@ -95,6 +95,8 @@ def _one_ahead(function: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U
 
 def _finish_frames(frames: torch.Tensor, index: torch.Tensor | None, table: torch.Tensor, layout: str) -> torch.Tensor:
     """Does to a batch, uint8 [B, ..., T, H, W, 3], what `Finish` describes. It only copies values, so bits are kept."""
+    if "t" not in layout:  # The batch of images passes for one clip.
+        return _finish_frames(frames[None], None, table, f"t{layout}")[0]
     shape = final_shape(frames.shape[1:], () if index is None else index.shape[1:], layout)
     finished = table.new_empty((len(frames), *shape))
     offsets = torch.arange(0, 768, 256, dtype=torch.int32, device=table.device)

@@ -11,15 +11,16 @@ def keys_matrix(positions, side):
     return np.select([x <= 1, x < 2], [1.25 * x**3 - 2.25 * x**2 + 1, -0.75 * (x**3 - 5 * x**2 + 8 * x - 4)])
 
 
-@pytest.mark.parametrize(("height", "width"), [(40, 80), (64, 20), (5, 8), (1, 1), (1, 160)])
-def test_the_image_is_sampled_bicubically_on_a_border_colour(height, width):
+@pytest.mark.parametrize(("height", "width"), [(40, 80), (64, 20), (5, 8), (1, 1), (1, 160), (160, 1), (330, 200)])
+@pytest.mark.parametrize("size", [32, 80])
+def test_the_image_is_sampled_bicubically_on_a_border_colour(height, width, size):
     image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    scale = 32 / max(height, width)
-    rows, columns = (keys_matrix((np.arange(32) - (32 - n * scale) / 2) / scale, n) for n in (height, width))
+    scale = size / max(height, width)
+    rows, columns = (keys_matrix((np.arange(size) - (size - n * scale) / 2) / scale, n) for n in (height, width))
     above_border = np.pad(image - np.array(letterbox.BORDER_COLOR), [(2, 2), (2, 2), (0, 0)])
-    expected = np.einsum("yh,hwc,xw->yxc", rows, above_border, columns) + letterbox.BORDER_COLOR
-    # Half a level for rounding, and a little for OpenCV's fixed-point weights.
-    np.testing.assert_allclose(letterbox.warp_image(image, 32), expected.clip(0, 255), atol=0.6)
+    expected = np.einsum("yh,hwc,xw->yxc", rows, above_border, columns, optimize=True) + letterbox.BORDER_COLOR
+    # Half a level for rounding, and a little for float32.
+    np.testing.assert_allclose(letterbox.warp_image(image, size), expected.clip(0, 255), atol=0.51)
 
 
 def test_masks_keep_soft_edges_whatever_their_values_and_memory_order():

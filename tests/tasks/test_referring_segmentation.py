@@ -45,6 +45,12 @@ def test_training_draws_other_sentences_in_other_epochs(folder):
     assert batches[0]["mask"][0, [0, 208, 208], [100, 100, 300]].tolist() == [0, 1, 0]
 
 
+def test_a_compact_batch_holds_the_levels_of_the_full_one(folder):
+    (full,), (compact,) = load(folder, "val"), load(folder, "val", compact=True)
+    table = pixels.normalization_table(pixels.CLIP_MEAN, pixels.CLIP_STD)
+    np.testing.assert_array_equal(table[np.arange(3), compact["image"]].transpose(0, 3, 1, 2), full["image"])
+
+
 def test_evaluation_carries_the_true_mask_and_counts_each_sentence_once(folder):
     (validation,), (test,) = load(folder, "val", batch_size=3), load(folder, "test", batch_size=3)
     common = {"image": (3, 416, 416), "mask_rle": (), "inverse": (2, 3), "original_size": (2,)}

@@ -57,6 +57,15 @@ def test_compact_frames_are_finished_to_the_bit(device, layout, form, dtype):
     assert not deliver({**batch, "valid": np.zeros(2, bool)}, device, finish)["video"].any()
 
 
+@on_each_device
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+def test_compact_images_are_finished_to_the_bit(device, layout):
+    random = np.random.default_rng(0)
+    table, images = random.normal(size=(3, 256)).astype(np.float32), random.integers(0, 256, (2, 5, 7, 3), np.uint8)
+    got = deliver({"image": images}, device, Finish("image", table, layout))["image"].cpu().numpy()
+    np.testing.assert_array_equal(got, np.einsum(f"bhwc->b{layout}", table[np.arange(3), images]), strict=True)
+
+
 def test_another_device_is_reached_through_to():
     batch = {"video": np.zeros((2, 6, 5, 7, 3), np.uint8), "index": np.zeros((2, 4, 2), np.int32)}
     video = deliver(batch, "meta", Finish("video", np.zeros((3, 256), np.float16), "tchw", "index"))["video"]

@@ -17,7 +17,7 @@ from tools.bench.processes import PEER_BIN
 
 _GIL_WORKLOADS = [("av_sync", "train"), ("ssv2", "validation"), ("ssv2", "train"), ("molmo", "train")]
 _GIL_WORKLOADS += [("refcoco", "train")]
-_GIL_RATE, _GIL_SECONDS = 400, 3
+_GIL_RATE, _GIL_SECONDS = 400, 10
 _MEMORY_CLIPS, _MEMORY_STEP = 1000, 20
 _FLAT_GROWTH = 0.05
 _HUGE_ROWS, _SHARD_ROWS = 1_000_000, 1000
