@@ -44,7 +44,7 @@ def warp_image(image: np.ndarray, size: int) -> np.ndarray:
     columns, across, strips = _plan_strips(*image.shape[:2], size)
     image = image[:, across.sources]
     # One axis after the other is faster than OpenCV's warp. In each pass, a last row of border stands for all outside.
-    border = np.tile(np.float32(BORDER_COLOR), (max(image.shape[1], _STRIP_ROWS), 1))
+    border = np.tile(np.array(BORDER_COLOR, np.float32), (max(image.shape[1], _STRIP_ROWS), 1))
     tallest = max((down.sources.stop - down.sources.start for _, down in strips), default=0)
     before, after = buffers.empty((2, (max(tallest, _STRIP_ROWS) + 1) * (max(len(border), size) + 1) * 3), np.float32)
     for rows, down in strips:
