@@ -3,32 +3,24 @@
 import importlib
 from typing import Any
 
+from mmpre import lazy
 from mmpre.errors import ConfigError, DataError, Error, ManifestError, MediaError, StorageError
 
 __version__ = "0.1.0"
 
-# TensorFlow takes seconds to import, so everything that needs it is imported on first use.
-_LAZY_NAMES = {
-    "load": "mmpre.pipeline.loading",
-    "read": "mmpre.pipeline.exports",
-    "Stream": "mmpre.pipeline.stream",
-    "register_task": "mmpre.pipeline.task",
-    "step": "mmpre.preprocessors.steps",
-    "step_seed": "mmpre.preprocessors.steps",
-    "reject": "mmpre.preprocessors.steps",
+_PUBLIC = {
+    "core.steps": ["reject", "step", "step_seed"],
+    "pipeline.adapters.seqio_task": ["register_task"],
+    "pipeline.exports": ["read"],
+    "pipeline.loader": ["load"],
+    "pipeline.stream": ["Stream"],
 }
-_LAZY_PACKAGES = ("media", "metrics", "ops", "torch")
+_PACKAGES = ("media", "metrics", "ops", "torch")
+_names, _get = lazy.exports(__name__, _PUBLIC)
 
 __all__ = ["ConfigError", "DataError", "Error", "ManifestError", "MediaError", "StorageError"]
-__all__ += _LAZY_NAMES
+__all__ += _names
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY_PACKAGES:
-        return importlib.import_module(f"mmpre.{name}")
-    if name not in _LAZY_NAMES:
-        raise AttributeError(f"module 'mmpre' has no attribute {name!r}")
-    from mmpre.startup import import_tensorflow
-
-    import_tensorflow()
-    return getattr(importlib.import_module(_LAZY_NAMES[name]), name)
+    return importlib.import_module(f"mmpre.{name}") if name in _PACKAGES else _get(name)

@@ -1,13 +1,18 @@
-"""The built-in seqio Tasks. Importing this package registers every family's Tasks and steps.
+"""The built-in seqio Tasks. Importing this package registers the general steps, and every family's Tasks and steps.
 
-A family's module imports the modules of its steps, which registers them with gin, and names its sources and recipes.
+A family is a folder. Its `__init__` imports its steps, which registers them with gin, and registers its recipes.
 """
 
 import importlib
 import pkgutil
 
+from mmpre import preprocessors
 from mmpre.startup import import_tensorflow
 
 import_tensorflow()
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+
+for _module in (
+    *pkgutil.walk_packages(preprocessors.__path__, f"{preprocessors.__name__}."),
+    *pkgutil.iter_modules(__path__, f"{__name__}."),
+):
+    importlib.import_module(_module.name)

@@ -7,13 +7,13 @@ import tarfile
 
 import numpy as np
 
-from mmpre.manifests.av_sync import read_av_clips
-from mmpre.manifests.clips import read_clips
-from mmpre.manifests.coco import read_instances
-from mmpre.manifests.conversations import read_conversations
-from mmpre.manifests.referring import read_referring
-from mmpre.manifests.rows import PATH_SEPARATOR
 from mmpre.media.locators import find_blob
+from mmpre.sources.clips import read_clips
+from mmpre.sources.coco import read_instances
+from mmpre.sources.conversations import read_conversations
+from mmpre.sources.rows import PATH_SEPARATOR
+from mmpre.tasks.av_sync.av_clips import read_av_clips
+from mmpre.tasks.referring_segmentation.references import read_referring
 
 
 def as_bytes(content):

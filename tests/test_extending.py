@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from mmpre.media.synthetic import write_video
-from mmpre.ops.vocabularies import write_byte_tokenizer
+from mmpre.ops.text.vocabularies import write_byte_tokenizer
 
 PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
 FILES = {name: text for text, name in re.findall(r"```\w+\n(# (\w+\.\w+).*?)```", PAGE, re.DOTALL)}

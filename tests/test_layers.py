@@ -1,4 +1,6 @@
 import ast
+import configparser
+import graphlib
 import subprocess
 import sys
 
@@ -7,24 +9,21 @@ import pytest
 from tests.conftest import REPOSITORY
 
 # Each may import only from those before it. The modules directly in mmpre/ come before all of them.
-LAYERS = [
-    "media",
-    "manifests",
-    "ops",
-    "preprocessors",
-    "records",
-    "pipeline",
-    "tasks",
-    "jobs",
-    "metrics",
-    "torch",
-    "cli",
-]
-FILES = sorted([*REPOSITORY.glob("mmpre/**/*.py"), *REPOSITORY.glob("tasks/*.py")])
+LAYERS = "core media sources ops preprocessors records pipeline metrics jobs tasks torch cli".split()  # noqa: SIM905
+FILES = sorted([*REPOSITORY.glob("mmpre/**/*.py"), *REPOSITORY.glob("tasks/**/*.py")])
 
 
 def rank(name):
     return LAYERS.index(name) if name in LAYERS else -1
+
+
+def package_of(path):
+    parts = list(path.parent.relative_to(REPOSITORY).parts)
+    return parts if parts[0] == "mmpre" else ["mmpre", *parts]
+
+
+def module_of(path):
+    return ".".join([*package_of(path), path.stem]).removesuffix(".__init__")
 
 
 def imported_modules(path):
@@ -32,8 +31,8 @@ def imported_modules(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            base = package_of(path)[: len(package_of(path)) + 1 - node.level] if node.level else []
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
 
 
 def test_imports_point_to_earlier_layers():
@@ -43,20 +42,42 @@ def test_imports_point_to_earlier_layers():
         for path in FILES
         if path.name != "__main__.py"
         for module in imported_modules(path)
-        if module.startswith("mmpre.") and rank(module.split(".")[1]) > rank(path.parent.name)
+        if module.startswith("mmpre.") and rank(module.split(".")[1]) > rank([*package_of(path), ""][1])
     ]
     assert not wrong
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    known = {module_of(path) for path in FILES}
+    graph = {
+        module_of(path): {name if name in known else name.rpartition(".")[0] for name in imported_modules(path)} & known
+        for path in FILES
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+def test_no_family_imports_another():
+    for path in REPOSITORY.glob("tasks/*/**/*.py"):
+        families = {name.split(".")[2] for name in imported_modules(path) if name.startswith("mmpre.tasks.")}
+        assert families <= {package_of(path)[2]}, path
+
+
+def test_every_package_is_installed():
+    config = configparser.ConfigParser()
+    config.read(REPOSITORY / "setup.cfg")
+    packages = {".".join(package_of(path)) for path in FILES} | {"mmpre.recipes"}
+    assert set(config["options"]["packages"].split()) == packages
+
+
 def test_operations_know_nothing_of_gin():
-    assert not [path for path in REPOSITORY.glob("mmpre/ops/*.py") if "gin" in imported_modules(path)]
+    assert not [path for path in REPOSITORY.glob("mmpre/ops/**/*.py") if "gin" in imported_modules(path)]
 
 
 @pytest.mark.parametrize(
     "code",
     [
         "import mmpre.media, mmpre.torch\n"
-        + "".join(f"import mmpre.manifests.{path.stem}\n" for path in REPOSITORY.glob("mmpre/manifests/[a-z]*.py")),
+        + "".join(f"import {module_of(path)}\n" for path in REPOSITORY.glob("mmpre/sources/**/*.py")),
         "from mmpre.cli.main import COMMANDS, main\n"
         "assert not any([main(['--help']), main(['list']), *(main([name, '--help']) for name in COMMANDS)])",
     ],

@@ -20,10 +20,10 @@ import mmpre
 import mmpre.tasks
 from mmpre import catalog, limits
 from mmpre.cli.main import COMMANDS
-from mmpre.jobs import demo_data
-from mmpre.manifests.rows import SPLITS
+from mmpre.jobs.demo import demo_data
 from mmpre.pipeline.config import DATA_MACROS, Config
 from mmpre.pipeline.recipe import Recipe
+from mmpre.sources.rows import SPLITS
 from tests.conftest import REPOSITORY
 
 Parameter = inspect.Parameter
@@ -260,7 +260,7 @@ def exists(path):
 
 def test_the_docs_send_users_only_to_listed_names():
     sample = "from mmpre.ops import patchify, kernels\n`mmpre.load`, `mmpre.storage.join` and FILE.mmpre.json"
-    assert private_names(sample) == {"mmpre.ops.kernels", "mmpre.storage.join"}
+    assert private_names(sample) == {"mmpre.core.kernels", "mmpre.storage.join"}
     pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
     found = {page.name: private_names(page.read_text(encoding="utf-8")) for page in pages}
     assert not {page: private for page, private in found.items() if private}

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 import mmpre
-from mmpre.ops import seeds
+from mmpre.core import seeds
 
 RECIPE = """
 recipe.source = @read_clips

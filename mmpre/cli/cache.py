@@ -22,6 +22,6 @@ def define(values: flags.FlagValues) -> None:
 
 def run(arguments: list[str], values: flags.FlagValues) -> None:
     request = data_flags.request(arguments[0], values, values.on_error)
-    from mmpre.jobs.cache import Cache
+    from mmpre.jobs.write.cache import Cache
 
     writer_flags.write(Cache(request, values.media, values.quality, values.short_side), values)

@@ -30,10 +30,10 @@ def run(arguments: list[str], values: flags.FlagValues) -> int:
         with contextlib.redirect_stdout(sys.stderr):  # A user's steps may print.
             request = data_flags.request(arguments[0], values)
             _check_outputs(values, request.manifest, request.labels)
-            from mmpre.jobs import check, check_reports
-            from mmpre.manifests.cleaning import write_cleaned
+            from mmpre.jobs.check import check_reports, checker
+            from mmpre.sources.cleaning import write_cleaned
 
-            report = check.check(request, deep=values.deep, against=values.against, threads=values.threads)
+            report = checker.check(request, deep=values.deep, against=values.against, threads=values.threads)
     except DataError as error:
         if values.json:
             print(json.dumps({"ok": False, "error": str(error)}))

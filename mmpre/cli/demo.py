@@ -13,6 +13,6 @@ def define(values: flags.FlagValues) -> None:
 
 def run(arguments: list[str], values: flags.FlagValues) -> None:
     startup.import_tensorflow()
-    from mmpre.jobs import demo
+    from mmpre.jobs.demo import runner
 
-    demo.run(values.out)
+    runner.run(values.out)

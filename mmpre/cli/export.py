@@ -16,6 +16,6 @@ def define(values: flags.FlagValues) -> None:
 
 def run(arguments: list[str], values: flags.FlagValues) -> None:
     request = data_flags.request(arguments[0], values, values.on_error)
-    from mmpre.jobs.export import Export
+    from mmpre.jobs.write.export import Export
 
     writer_flags.write(Export(request, values.epochs, values.compact, values.format), values)

@@ -19,12 +19,12 @@ def run(arguments: list[str], values: flags.FlagValues) -> None:
     if not values.out.lower().endswith((".html", ".htm")):
         raise ConfigError(f"--out is {values.out!r}. Name a file that ends in .html.")
     data_flags.import_modules(values)
-    from mmpre.jobs import preview_page
-    from mmpre.jobs.preview_batches import Sample
+    from mmpre.jobs.preview import page
+    from mmpre.jobs.preview.samples import Sample
 
     sample = Sample(arguments[0], count=values.examples, **data_flags.load_arguments(values))
-    section = preview_page.render(sample)
-    preview_page.write(values.out, [section])
+    section = page.render(sample)
+    page.write(values.out, [section])
     if not section.examples:
         raise DataError(f"Every row that was read is bad; {values.out} lists the causes. Is --root right?")
     print(f"Wrote {values.out}, with {section.examples} of the split's examples.")

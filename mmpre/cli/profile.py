@@ -27,10 +27,10 @@ def define(values: flags.FlagValues) -> None:
 def run(arguments: list[str], values: flags.FlagValues) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # A user's steps may print.
         data_flags.import_modules(values)
-        from mmpre.jobs import profile, profile_reports
+        from mmpre.jobs.profile import profile_reports, profiler
 
         options: dict[str, Any] = data_flags.load_arguments(values) | {name: values[name].value for name in _OWN}
-        measured = profile.profile(arguments[0], **options)
+        measured = profiler.profile(arguments[0], **options)
     if values.json:
         print(json.dumps(profile_reports.as_json(measured), indent=1))
     else:

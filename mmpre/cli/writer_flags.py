@@ -15,7 +15,7 @@ from mmpre.errors import ConfigError
 from mmpre.jobs.terminal import visible
 
 if TYPE_CHECKING:
-    from mmpre.jobs.writing import Job
+    from mmpre.jobs.write.writer import Job
 
 
 def define(values: flags.FlagValues) -> None:
@@ -36,7 +36,7 @@ def define(values: flags.FlagValues) -> None:
 
 def write(job: "Job", values: flags.FlagValues) -> None:
     """Runs the job as the flags say, and prints what came of it."""
-    from mmpre.jobs import writing
+    from mmpre.jobs.write import writer
 
     part = re.fullmatch(r"(\d+)/(\d+)", values.part)
     if not part or int(part[1]) >= int(part[2]):
@@ -48,7 +48,7 @@ def write(job: "Job", values: flags.FlagValues) -> None:
         except ValueError as error:
             raise ConfigError(f"--pipeline_options cannot be split into flags: {error}.") from error
     with _termination_as_interrupt():
-        outcome = writing.run(
+        outcome = writer.run(
             job,
             values.out,
             shard_records=values.rows_per_shard,

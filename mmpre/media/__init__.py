@@ -2,6 +2,6 @@
 
 from mmpre.media.clips import MediaInfo
 from mmpre.media.images import read_image
-from mmpre.media.reading import probe, read_audio, read_frames
+from mmpre.media.reader import probe, read_audio, read_frames
 
 __all__ = ["MediaInfo", "probe", "read_audio", "read_frames", "read_image"]

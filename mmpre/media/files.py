@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from mmpre.errors import MediaError
-from mmpre.media import audio as audio_decoding
-from mmpre.media import frames as frame_decoding
+from mmpre.media.audio import samples as audio_decoding
 from mmpre.media.blobs import Blob
 from mmpre.media.clips import Box, Numbers, Size, checked_numbers, no_audio
+from mmpre.media.containers.packets import PacketReader
 from mmpre.media.index import Audio, Index, Track, Video
-from mmpre.media.packets import PacketReader
-from mmpre.media.probing import build_index
+from mmpre.media.indexer import build_index
+from mmpre.media.video import frames as frame_decoding
 
 # Kept on both sides of a range, for the resampler's reach and for rounding to the nearest frame.
 _MARGIN_SECONDS = 0.25

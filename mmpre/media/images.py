@@ -27,8 +27,8 @@ from mmpre import limits
 from mmpre.errors import Error, MediaError
 from mmpre.media.blobs import BlobFile, check_not_empty, not_media
 from mmpre.media.clips import corrupt, truncated
+from mmpre.media.containers.packets import configure, packet_of
 from mmpre.media.locators import Source, find_blob
-from mmpre.media.packets import configure, packet_of
 
 _READERS = (
     JpegImagePlugin.JpegImageFile,

@@ -1,6 +1,9 @@
 """The families' scores, as clu metrics."""
 
-from mmpre.metrics.multiview import MultiViewAccuracy
-from mmpre.metrics.segmentation import LogitIoU, MaskIoU, OverallIoU, SampleIoU
+from mmpre import lazy
 
-__all__ = ["LogitIoU", "MaskIoU", "MultiViewAccuracy", "OverallIoU", "SampleIoU"]
+_PUBLIC = {
+    "tasks.referring_segmentation.metrics": ["LogitIoU", "MaskIoU", "OverallIoU", "SampleIoU"],
+    "tasks.video_classification.metrics": ["MultiViewAccuracy"],
+}
+__all__, __getattr__ = lazy.exports(__name__, _PUBLIC)

@@ -13,11 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre import limits
+from mmpre.core import buffers
+from mmpre.core.kernels import kernel
 from mmpre.errors import MediaError
 from mmpre.media import images
-from mmpre.media.sources import open_clip
-from mmpre.ops import buffers, resizing
-from mmpre.ops.kernels import kernel
+from mmpre.media.opener import open_clip
+from mmpre.ops.image import resizing
 
 Result = TypeVar("Result")
 
@@ -48,7 +49,9 @@ class Timeline(NamedTuple):
     audio_length: Any
 
 
-def attempt(error: str, read: Callable[[], Result], placeholder: Callable[[], Result]) -> tuple[Result, str]:
+def read_or_placeholder(
+    error: str, read: Callable[[], Result], placeholder: Callable[[], Result]
+) -> tuple[Result, str]:
     """Inside a kernel, returns what `read` gives and "", or else a placeholder and the example's first error."""
     if not error:
         try:
@@ -106,7 +109,9 @@ def _probe(error: str, path: str, template: str, start: float, end: float, fps: 
         size = np.full(2, _PLACEHOLDER_SIDE, np.int32)
         return Timeline(np.zeros(1, np.int32), np.float64(fps or 25), size, np.int64(0), np.int64(0))
 
-    timeline, error = attempt(error, lambda: find_timeline(path, template, start, end, fps, *audio), placeholder)
+    timeline, error = read_or_placeholder(
+        error, lambda: find_timeline(path, template, start, end, fps, *audio), placeholder
+    )
     return (*timeline, error)
 
 
@@ -187,7 +192,7 @@ def _decode_frames(
                 out[place] = out[first]
         return out.reshape(shape)
 
-    return attempt(error, read, lambda: buffers.zeros(shape, np.uint8))
+    return read_or_placeholder(error, read, lambda: buffers.zeros(shape, np.uint8))
 
 
 def decode_frames(
@@ -217,7 +222,7 @@ def _decode_audio(error: str, path: str, rate: int, start: int, count: int) -> t
             raise MediaError(path, "its sound ends before its index says. Download it again.", "truncated")
         return samples
 
-    return attempt(error, read, lambda: np.zeros(count, np.float32))
+    return read_or_placeholder(error, read, lambda: np.zeros(count, np.float32))
 
 
 def decode_audio(path: Any, error: Any, *, rate: Any, start: Any, count: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -228,7 +233,7 @@ def decode_audio(path: Any, error: Any, *, rate: Any, start: Any, count: Any) ->
 @kernel("decode_image")
 def _decode_image(error: str, path: str, orient: bool) -> tuple[np.ndarray, str]:
     shape = (_PLACEHOLDER_SIDE, _PLACEHOLDER_SIDE, 3)
-    return attempt(error, lambda: images.read_image(path, orient=orient), lambda: np.zeros(shape, np.uint8))
+    return read_or_placeholder(error, lambda: images.read_image(path, orient=orient), lambda: np.zeros(shape, np.uint8))
 
 
 def decode_image(path: Any, error: Any, *, orient: bool = True) -> tuple[tf.Tensor, tf.Tensor]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core.kernels import kernel
 from mmpre.ops.arithmetic import as_float64, divide
-from mmpre.ops.kernels import kernel
 from mmpre.ops.timing import to_seconds
 
 _ZERO_CROSSINGS = 6

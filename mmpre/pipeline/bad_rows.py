@@ -9,8 +9,8 @@ import threading
 import numpy as np
 
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
-from mmpre.manifests.rows import PATH_SEPARATOR, Rows
 from mmpre.records.stored_media import HIDDEN
+from mmpre.sources.rows import PATH_SEPARATOR, Rows
 
 # The `error` of a slot that only pads a batch. Kernels skip it like any bad row, but it is nobody's fault.
 PADDING = "<padding>"

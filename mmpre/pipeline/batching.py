@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core import buffers, finish_kernel
+from mmpre.core.finishing import Finish, final_shape
+from mmpre.core.kernels import kernel
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.finishing import Finish, final_shape
-from mmpre.ops import buffers, pixels
-from mmpre.ops.kernels import kernel
-from mmpre.pipeline.recipe import REPORT, Recipe, plain
-from mmpre.preprocessors.steps import Example
+from mmpre.pipeline.recipe import REPORT, Recipe, without_autograph
 
 _ONLY_REPORTED = ("error", "slot", "dropped", "position")
 _ALSO_REPORTED = ("row", "member")
@@ -52,7 +52,7 @@ def _stack(sources: np.ndarray, table: np.ndarray, layout: str, index: np.ndarra
         if source < 0:
             out[place] = 0
         elif layout:
-            pixels.write_finished(out[place], examples[source], table, layout, index[place])
+            finish_kernel.write_finished(out[place], examples[source], table, layout, index[place])
         else:
             out[place] = examples[source]
     return out
@@ -79,7 +79,7 @@ def stack(examples: tf.data.Dataset, batch_size: int, finish: Finish | None, par
             for each in tf.unstack(wrapped, batch_size)
         ]
 
-    def settle(stacked: Example) -> Example:
+    def fill_slots(stacked: Example) -> Example:
         valid = stacked["error"] == ""
         sources = _choose_sources(valid)
         batch = {REPORT + key: stacked[key] for key in (*_ONLY_REPORTED, *_ALSO_REPORTED) if key in stacked}
@@ -94,8 +94,10 @@ def stack(examples: tf.data.Dataset, batch_size: int, finish: Finish | None, par
             batch[key] = _stack(sources, table, layout, index, *unwrap(key, stacked[key]), returns=spec)
         return {**batch, "valid": valid}
 
-    wrapped = examples.map(plain(wrap)) if large else examples
-    return wrapped.batch(batch_size, drop_remainder=True).map(plain(settle), num_parallel_calls=parallel)
+    wrapped = examples.map(without_autograph(wrap)) if large else examples
+    return wrapped.batch(batch_size, drop_remainder=True).map(
+        without_autograph(fill_slots), num_parallel_calls=parallel
+    )
 
 
 def _is_large(spec: tf.TensorSpec) -> bool:

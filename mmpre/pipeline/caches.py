@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from mmpre import storage
+from mmpre.core.steps import Step
 from mmpre.errors import DataError
-from mmpre.manifests.labels import read_classes
-from mmpre.manifests.rows import PATH_SEPARATOR, Rows
 from mmpre.pipeline.recipe import Recipe
-from mmpre.preprocessors.steps import Step
 from mmpre.records import stored_media
 from mmpre.records.shards import ShardSet
+from mmpre.sources.labels import read_classes
+from mmpre.sources.rows import PATH_SEPARATOR, Rows
 
 # Where each record's directory lies, as columns of the index.
 PLACE_COLUMNS = ("offset", "directory_start", "directory_length", "directory_checksum")

@@ -23,7 +23,7 @@ from gin import config as gin_state
 
 from mmpre import catalog
 from mmpre.errors import ConfigError, Error, suggest
-from mmpre.manifests.rows import SPLITS
+from mmpre.sources.rows import SPLITS
 
 # Macros that name the data when no argument does.
 DATA_MACROS = ("MANIFEST", "ROOT", "LABELS")

@@ -8,18 +8,18 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre import storage
+from mmpre.core import buffers, kernels
+from mmpre.core.finishing import Finish
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, DataError
-from mmpre.finishing import Finish
-from mmpre.manifests.rows import Rows
-from mmpre.ops import buffers, kernels
 from mmpre.pipeline.bad_rows import Tolerance
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.feed import Member
 from mmpre.pipeline.members import import_tasks
-from mmpre.pipeline.recipe import Recipe, plain
+from mmpre.pipeline.recipe import Recipe, without_autograph
 from mmpre.pipeline.stream import Options, Stream
-from mmpre.preprocessors.steps import Example
 from mmpre.records.shards import ShardSet
+from mmpre.sources.rows import Rows
 
 _STORED: Any = "as stored"
 
@@ -75,7 +75,7 @@ class _Export:
                 "error": error,
             }
 
-        return rows.map(plain(fetch), num_parallel_calls=parallel)
+        return rows.map(without_autograph(fetch), num_parallel_calls=parallel)
 
     def _read(self, row: int, epoch: int, error: str) -> tuple[Any, ...]:
         number = (epoch * len(self.rows) + row) % self._shards.records

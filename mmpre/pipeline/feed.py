@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core import kernels
 from mmpre.errors import ConfigError
-from mmpre.manifests.rows import Rows
-from mmpre.ops import kernels
 from mmpre.pipeline.bad_rows import PADDING
 from mmpre.pipeline.order import Order, Slots, example_seeds
-from mmpre.pipeline.recipe import Recipe, plain
+from mmpre.pipeline.recipe import Recipe, without_autograph
+from mmpre.sources.rows import Rows
 
 # Where an endless stream's batch numbers stop.
 ENDLESS = 1 << 40
@@ -67,7 +67,7 @@ def by_chunks(read: Callable[[range], Columns], batches: range, batch_size: int)
     def chunk(start: tf.Tensor) -> dict[str, tf.Tensor]:
         return dict(zip(specs, kernels.call_here("read_rows", fetch, start, returns=list(specs.values())), strict=True))
 
-    return tf.data.Dataset.range(0, len(batches), step).map(plain(chunk)).unbatch()
+    return tf.data.Dataset.range(0, len(batches), step).map(without_autograph(chunk)).unbatch()
 
 
 def member_columns(members: Sequence[Member], index: int, order: Order, batches: Sequence[int]) -> Columns:
@@ -103,7 +103,7 @@ def interleave(
                     f"{members[0].name} and {_show(other.get(key))} in {member.name}. Give them the same settings."
                 )
     turns = by_chunks(lambda some: {"member": order.slots(some).member}, batches, order.batch_size)
-    merged = tf.data.Dataset.choose_from_datasets(datasets, turns.map(plain(lambda turn: turn["member"])))
+    merged = tf.data.Dataset.choose_from_datasets(datasets, turns.map(without_autograph(lambda turn: turn["member"])))
     merged.keep_alive = turns  # TensorFlow forgets the chooser's Python side, and with it the function that it calls.
     return merged
 

@@ -16,13 +16,13 @@ import gin
 import seqio
 
 from mmpre import storage
+from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, suggest
-from mmpre.manifests.rows import SPLITS, Rows, canonical_split
 from mmpre.pipeline import caches
 from mmpre.pipeline.config import DATA_MACROS, Config, check_bindings_are_used
 from mmpre.pipeline.feed import Member, shared_class_names
 from mmpre.pipeline.recipe import Recipe, as_names
-from mmpre.preprocessors.steps import configurable
+from mmpre.sources.rows import SPLITS, Rows, canonical_split
 
 # The number of rows of each Task, while `load` asks a seqio Mixture for rates that may depend on it.
 known_sizes: contextvars.ContextVar[Mapping[str, int] | None] = contextvars.ContextVar("known_sizes", default=None)

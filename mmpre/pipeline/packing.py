@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core import kernels
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.ops import kernels
 from mmpre.pipeline import feed
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.recipe import plain
-from mmpre.preprocessors.steps import Example
+from mmpre.pipeline.recipe import without_autograph
 
 
 def packed_examples(
@@ -37,24 +37,26 @@ def packed_examples(
     first_window, done = divmod(position, recipe.pack_window)
     windows = range(first_window, feed.ENDLESS)
     plans = [
-        watched(
+        report_bad_rows(
             member, member.recipe.run(feed.member_rows(members, index, order, windows), ["plan"], parallel), monitor
         )
         for index, member in enumerate(members)
     ]
 
     def pack(number: tf.Tensor, window: dict[str, tf.data.Dataset]) -> tf.data.Dataset:
-        good = tf.data.Dataset.zip(window).filter(plain(lambda plan: plan["error"] == ""))
+        good = tf.data.Dataset.zip(window).filter(without_autograph(lambda plan: plan["error"] == ""))
         # The next window starts where this one's count would overflow, so the two spellings of its end agree.
         start = number * recipe.pack_window + 1
-        return recipe.pack(good).enumerate(start).map(plain(lambda after, plan: {**plan, "position": after}))
+        return (
+            recipe.pack(good).enumerate(start).map(without_autograph(lambda after, plan: {**plan, "position": after}))
+        )
 
     planned = feed.interleave(members, plans, order, windows)
-    packed = planned.window(recipe.pack_window).enumerate(first_window).flat_map(plain(pack)).skip(done)
+    packed = planned.window(recipe.pack_window).enumerate(first_window).flat_map(without_autograph(pack)).skip(done)
     return recipe.run(packed, ["decode", "tensor"], parallel)
 
 
-def watched(member: feed.Member, examples: tf.data.Dataset, monitor: Monitor) -> tf.data.Dataset:
+def report_bad_rows(member: feed.Member, examples: tf.data.Dataset, monitor: Monitor) -> tf.data.Dataset:
     """Shows each example to the monitor as it passes, for datasets that will drop the bad ones."""
 
     def observe(row: int, cause: str) -> np.int64:
@@ -67,4 +69,4 @@ def watched(member: feed.Member, examples: tf.data.Dataset, monitor: Monitor) ->
         )
         return {**example, "row": row}
 
-    return examples.map(plain(watch))
+    return examples.map(without_autograph(watch))

@@ -14,12 +14,13 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre import storage
+from mmpre.core.features import Features
+from mmpre.core.finishing import Finish
+from mmpre.core.steps import BIND, STAGES, Example, Step, apply_finish, configurable
 from mmpre.errors import ConfigError, Error, suggest
-from mmpre.finishing import Finish
-from mmpre.manifests.rows import Rows, canonical_split
 from mmpre.pipeline.bad_rows import Tolerance
 from mmpre.pipeline.config import Config
-from mmpre.preprocessors.steps import BIND, STAGES, Example, Step, apply_finish, configurable
+from mmpre.sources.rows import Rows, canonical_split
 
 Preprocessor = Callable[[tf.data.Dataset], tf.data.Dataset]
 
@@ -64,7 +65,7 @@ def recipe(
 _configured_recipe = configurable(recipe)
 
 
-def plain(function: Callable[..., Any]) -> Any:
+def without_autograph(function: Callable[..., Any]) -> Any:
     """Keeps AutoGraph off a mapped function. It would take seconds to rewrite every step, and garble their errors."""
     return tf.autograph.experimental.do_not_convert(function)
 
@@ -148,6 +149,14 @@ class Recipe:
                     seen[bound.name] += 1
         return steps
 
+    @functools.cached_property
+    def features(self) -> Features:
+        """What the steps say of the features that they make."""
+        features: Features = {}
+        for step in (step for steps in self.steps.values() for step in steps if isinstance(step, Step)):
+            features = step.described(features)
+        return features
+
     def read_rows(self, manifest: Any, *, root: Any = None, labels: Any = None) -> Rows:
         """Reads this split's rows. Their root is absolute, so they hold in any working folder, and on a worker."""
         # Our own sources are resolved already, so a long read need not hold gin's lock.
@@ -197,7 +206,9 @@ class Recipe:
         """Applies `finish` to each example, for uses that never stack a batch."""
         if self.finish is None:
             return examples
-        return examples.map(plain(functools.partial(apply_finish, finish=self.finish)), num_parallel_calls=parallel)
+        return examples.map(
+            without_autograph(functools.partial(apply_finish, finish=self.finish)), num_parallel_calls=parallel
+        )
 
     def batches(self, batches: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
         """Applies the batch steps."""
@@ -249,7 +260,7 @@ class Recipe:
 
         # As a tf.function it is traced once, however often the stream seeks.
         traced = tf.function(run_steps, autograph=False)
-        return plain(lambda example: traced(example))
+        return without_autograph(lambda example: traced(example))
 
     def _select(self, example: Example) -> Example:
         for key in _REQUIRED_KEYS:
@@ -279,9 +290,9 @@ def _around_report(preprocessor: Preprocessor, dataset: tf.data.Dataset) -> tf.d
 
     def apply(batch: Example) -> tf.data.Dataset:
         batch, report = split_report(batch)
-        return preprocessor(tf.data.Dataset.from_tensors(batch)).map(plain(lambda result: result | report))
+        return preprocessor(tf.data.Dataset.from_tensors(batch)).map(without_autograph(lambda result: result | report))
 
-    return dataset.flat_map(plain(apply))
+    return dataset.flat_map(without_autograph(apply))
 
 
 def _name(step: Any) -> str:

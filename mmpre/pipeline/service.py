@@ -22,11 +22,11 @@ import tensorflow as tf
 from tensorflow.python.eager.cancellation import CancellationManager
 
 from mmpre import limits
+from mmpre.core import kernels
 from mmpre.errors import ConfigError, Error, StorageError
-from mmpre.ops import kernels
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.recipe import plain
+from mmpre.pipeline.recipe import without_autograph
 
 _WINDOWS = 4  # In flight at once, so that workers stay busy while a job starts or ends.
 _BUFFER_BYTES = 1 << 30  # For all of them together.
@@ -77,7 +77,7 @@ class Service:
             values = kernels.call_here("await_service", fetcher.get, row["slot"], returns=list(specs.values()))
             return dict(zip(specs, values, strict=True))
 
-        return rows.map(plain(fetch))
+        return rows.map(without_autograph(fetch))
 
 
 class _Program:
@@ -98,7 +98,7 @@ class _Program:
         self.specs: dict[str, tf.TensorSpec] = self.make.structured_outputs.element_spec
         batching.check_static(self.specs)
         # As a function, unlike eagerly, waiting for an element can be cancelled.
-        self.next = tf.function(plain(lambda iterator: iterator.get_next())).get_concrete_function(
+        self.next = tf.function(without_autograph(lambda iterator: iterator.get_next())).get_concrete_function(
             tf.data.IteratorSpec(self.specs)
         )
         size = sum(math.prod(spec.shape) * spec.dtype.size for spec in self.specs.values())

@@ -11,15 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre import startup
+from mmpre.core import buffers, kernels
+from mmpre.core.finishing import Finish
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, DataError
-from mmpre.finishing import Finish
-from mmpre.ops import buffers, kernels
 from mmpre.pipeline import batching, feed, packing, state
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.handover import to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
-from mmpre.pipeline.recipe import REPORT, plain, split_report
-from mmpre.preprocessors.steps import Example
+from mmpre.pipeline.recipe import REPORT, split_report, without_autograph
 
 if TYPE_CHECKING:
     from clu.data import DatasetIterator
@@ -220,13 +220,13 @@ class Stream:
             return {**batch, "valid": batch["valid"] & passed}
 
         batches = range(self._position, self._end)
-        dataset = self._build(batches).map(plain(checked))
+        dataset = self._build(batches).map(without_autograph(checked))
         count = tf.data.INFINITE_CARDINALITY if self._end == feed.ENDLESS else len(batches)
         return dataset.apply(tf.data.experimental.assert_cardinality(count))
 
     def as_dataset_iterator(self) -> "DatasetIterator":
         """Returns the stream as a `clu.data.DatasetIterator`, for JAX trainers. Text features are left out."""
-        from mmpre.pipeline.clu_iterator import StreamIterator
+        from mmpre.pipeline.adapters.clu_iterator import StreamIterator
 
         return StreamIterator(self)
 
@@ -302,8 +302,10 @@ class Stream:
             (seed,) = kernels.call_here("batch_seed", draw, number, returns=[tf.TensorSpec([2], tf.int64)])
             return {**batch, "seed": seed}
 
-        dataset = self._recipe.batches(dataset.map(plain(add_seed)), parallel)
-        return dataset.map(plain(lambda batch: {key: value for key, value in batch.items() if key != "seed"}))
+        dataset = self._recipe.batches(dataset.map(without_autograph(add_seed)), parallel)
+        return dataset.map(
+            without_autograph(lambda batch: {key: value for key, value in batch.items() if key != "seed"})
+        )
 
     def _check(self, report: Batch) -> None:
         """Raises for a bad row, or logs it."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from mmpre.core.steps import Example, reject
 from mmpre.errors import ConfigError
 from mmpre.ops.arithmetic import as_float64
-from mmpre.preprocessors.steps import Example, reject
 
 FPS = 25.0
 SAMPLE_RATE = 16000
@@ -58,7 +58,7 @@ def length_of(values: tf.Tensor, axis: int) -> Any:
     return tf.shape(values)[axis] if values.shape[axis] is None else values.shape[axis]
 
 
-def early(operation: Callable[..., tf.Tensor], *lengths: Any) -> Any:
+def evaluate_statically(operation: Callable[..., tf.Tensor], *lengths: Any) -> Any:
     """Runs an operation on lengths while the graph is built, if they are static, so that shapes can depend on it."""
     if any(tf.is_tensor(length) for length in lengths):
         return operation(*lengths)

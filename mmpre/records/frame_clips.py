@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError, MediaError
 from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, crop, no_audio
-from mmpre.media.folders import ImageClip, scale
+from mmpre.media.video.frame_folders import ImageClip, scale
 
 _RUN_FRAMES = 16  # Neighbouring frames are fetched together, up to this many.
 # TensorFlow's decoder can crop but is slower, so a box must be a small share of the frame to gain by it.

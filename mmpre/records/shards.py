@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmpre import storage
+from mmpre.core import buffers
 from mmpre.errors import DataError
-from mmpre.ops import buffers
 from mmpre.records.encodings import ENCODINGS, Encoding, Piece, checksum
 
 VERSION = 1

@@ -5,8 +5,10 @@ import importlib.util
 if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("mmpre.torch needs PyTorch. Run: pip install torch", name="torch")
 
-from mmpre.torch.checkpoints import Checkpoints, load_weights
-from mmpre.torch.distributed import (
+from mmpre.torch.bridge.loaders import Loader, loader
+from mmpre.torch.bridge.workers import WorkerError
+from mmpre.torch.training.checkpoints import Checkpoints, load_weights
+from mmpre.torch.training.distributed import (
     gather,
     get_rank,
     get_world_size,
@@ -17,12 +19,16 @@ from mmpre.torch.distributed import (
     shared_seed,
     worker_seed,
 )
-from mmpre.torch.loading import Loader, loader
-from mmpre.torch.logs import main_process_logging
-from mmpre.torch.meters import Meter, Meters
-from mmpre.torch.optimization import MixedPrecision, cosine_schedule, count_parameters, grad_norm, weight_decay_groups
-from mmpre.torch.tensors import interpolate_pos_encoding, sample_embedding, unnormalize, unpatchify
-from mmpre.torch.workers import WorkerError
+from mmpre.torch.training.logs import main_process_logging
+from mmpre.torch.training.meters import Meter, Meters
+from mmpre.torch.training.optimization import (
+    MixedPrecision,
+    cosine_schedule,
+    count_parameters,
+    grad_norm,
+    weight_decay_groups,
+)
+from mmpre.torch.training.tensors import interpolate_pos_encoding, sample_embedding, unnormalize, unpatchify
 
 __all__ = [
     "Checkpoints",

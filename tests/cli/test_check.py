@@ -10,9 +10,9 @@ from PIL import Image
 
 import mmpre
 from mmpre.cli.main import main
-from mmpre.media import files, sources
+from mmpre.media import files, opener
 from mmpre.media.synthetic import write_video
-from mmpre.ops.vocabularies import write_byte_tokenizer
+from mmpre.ops.text.vocabularies import write_byte_tokenizer
 from tests import toy
 
 SMALL = """
@@ -111,10 +111,10 @@ def test_each_fault_gets_its_kind_and_the_pipeline_agrees(run, folder, tmp_path)
 
 
 def test_a_good_split_is_summed_up_and_each_file_is_probed_once(run, monkeypatch):
-    probed, build_index = [], sources.build_index
-    monkeypatch.setattr(sources, "build_index", lambda blob, **how: probed.append(blob) or build_index(blob, **how))
+    probed, build_index = [], opener.build_index
+    monkeypatch.setattr(opener, "build_index", lambda blob, **how: probed.append(blob) or build_index(blob, **how))
     monkeypatch.setattr(files.FileClip, "frames", None)
-    sources.forget_clips()
+    opener.forget_clips()
     status, printed = run("path,label,end_seconds\nlong,cat,7\nshort.mp4,dog,\nsilent.mp4,dog,\n", "--json")
     summary = json.loads(printed.out)["summary"]
     assert (status, len(probed)) == (0, 3)

@@ -7,14 +7,14 @@ import pytest
 
 import mmpre
 from mmpre.cli.main import main
-from mmpre.jobs import demo
+from mmpre.jobs.demo import runner
 from tests.pages import Page
 
 
 def run_demo(folder):
     with contextlib.redirect_stdout(io.StringIO()) as printed, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(demo, "_EXAMPLES", 1)
-        patch.setattr(demo, "_READ_EPOCHS", 1)
+        patch.setattr(runner, "_EXAMPLES", 1)
+        patch.setattr(runner, "_READ_EPOCHS", 1)
         assert main(["demo", "--out", str(folder)]) == 0
     return printed.getvalue()
 

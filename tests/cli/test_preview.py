@@ -7,9 +7,9 @@ from PIL import Image
 
 import mmpre
 from mmpre.cli.main import main
-from mmpre.jobs.preview_batches import Sample
+from mmpre.jobs.preview.samples import Sample
 from mmpre.media.synthetic import write_video
-from mmpre.ops.vocabularies import write_byte_tokenizer
+from mmpre.ops.text.vocabularies import write_byte_tokenizer
 from tests.pages import Page, embedded
 
 ORANGE = (200, 120, 40)

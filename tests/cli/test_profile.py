@@ -7,11 +7,11 @@ import pytest
 import seqio
 
 from mmpre.cli.main import main
-from mmpre.jobs.profile import Profile, apportion
-from mmpre.jobs.profile_reports import advice
-from mmpre.jobs.step_costs import StepCost
+from mmpre.jobs.profile.profile_reports import advice
+from mmpre.jobs.profile.profiler import Profile, apportion
+from mmpre.jobs.profile.step_costs import StepCost
 from mmpre.media.synthetic import write_video
-from mmpre.ops.vocabularies import write_byte_tokenizer
+from mmpre.ops.text.vocabularies import write_byte_tokenizer
 from tests import toy
 
 QUICK = ["--seconds", "0", "--batch_size", "2"]

@@ -10,8 +10,8 @@ from PIL import Image
 
 from mmpre import MediaError, media
 from mmpre.media.blobs import Blob
-from mmpre.media.probing import build_index
-from mmpre.media.sources import open_clip
+from mmpre.media.indexer import build_index
+from mmpre.media.opener import open_clip
 from tests.media import marked
 
 # Streams without a length or an index: a cut between two packets leaves a valid, shorter file.

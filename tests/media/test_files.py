@@ -8,7 +8,7 @@ from mmpre import DataError, MediaError
 from mmpre.media.blobs import Blob
 from mmpre.media.files import FileClip
 from mmpre.media.index import Index
-from mmpre.media.sources import open_clip
+from mmpre.media.opener import open_clip
 from tests.media import marked
 
 

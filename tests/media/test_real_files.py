@@ -7,7 +7,7 @@ import pytest
 
 from mmpre import MediaError, media
 from mmpre.media.images import image_size
-from mmpre.media.sources import open_clip
+from mmpre.media.opener import open_clip
 from tests.media import marked
 
 

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mmpre.ops import arithmetic, context_frames, geometry
+from mmpre.ops import arithmetic
+from mmpre.ops.image import geometry
+from mmpre.tasks.masked_video import context_frames
 
 NUMBERS = np.arange(1, 1000)
 

@@ -5,7 +5,7 @@ import seqio
 import tensorflow as tf
 
 import mmpre
-from mmpre.ops import seeds
+from mmpre.core import seeds
 from tests import toy
 
 

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import mmpre
-from mmpre.manifests.clips import read_clips
-from mmpre.ops.vocabularies import write_byte_tokenizer
+from mmpre.ops.text.vocabularies import write_byte_tokenizer
+from mmpre.sources.clips import read_clips
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
 from tests.manifest_samples import json_lines, write, write_tar
 

@@ -12,8 +12,8 @@ from tools.bench.cases import BATCH_SIZE, Job
 startup.import_tensorflow()
 
 import mmpre.tasks  # noqa: E402, F401  The recipes' imports belong to the host, not to a timed start.
-from mmpre.ops.vocabularies import write_byte_tokenizer  # noqa: E402
-from mmpre.pipeline.loading import load  # noqa: E402
+from mmpre.ops.text.vocabularies import write_byte_tokenizer  # noqa: E402
+from mmpre.pipeline.loader import load  # noqa: E402
 from tools.bench.caching import write_cache  # noqa: E402
 
 __all__ = ["batches", "first_batch", "time_start", "write_byte_tokenizer", "write_cache"]

@@ -9,13 +9,15 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core import seeds
+from mmpre.core.steps import Example, error_of
 from mmpre.errors import ConfigError
-from mmpre.ops import offsets, rates, seeds, timing
+from mmpre.ops import rates, timing
 from mmpre.ops.arithmetic import as_float64
-from mmpre.ops.segments import Segments
-from mmpre.preprocessors.offsets import crop_for_syncability, crop_with_offset, crop_without_offset, trim_streams
-from mmpre.preprocessors.segments import plan_segments
-from mmpre.preprocessors.steps import Example, error_of
+from mmpre.tasks.av_sync import offsets
+from mmpre.tasks.av_sync.offset_steps import crop_for_syncability, crop_with_offset, crop_without_offset, trim_streams
+from mmpre.tasks.av_sync.segment_steps import plan_segments
+from mmpre.tasks.av_sync.segments import Segments
 from tools.reference import Case, Mismatch, compare
 
 Values = dict[str, Any]

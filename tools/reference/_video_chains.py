@@ -10,7 +10,7 @@ from PIL import Image
 
 import mmpre
 from mmpre import media
-from mmpre.preprocessors import clips, sampling
+from mmpre.preprocessors.video import clips, sampling
 from tools.reference import Case, compare
 
 # Each of the original's samplers: the recipe that has it, and its step with that recipe's settings.

@@ -8,11 +8,14 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from mmpre.ops import audio_effects, color, geometry, seeds
-from mmpre.preprocessors import audio_effects as effect_steps
-from mmpre.preprocessors import color as color_steps
-from mmpre.preprocessors import framing, spectrograms, streams
-from mmpre.preprocessors.steps import Example
+from mmpre.core import seeds
+from mmpre.core.steps import Example
+from mmpre.ops.audio import effects
+from mmpre.ops.image import color, geometry
+from mmpre.preprocessors.audio import effects as effect_steps
+from mmpre.preprocessors.audio import spectrograms
+from mmpre.preprocessors.video import color as color_steps
+from mmpre.preprocessors.video import framing, streams
 from tools.reference import Case, _av_recipes, _av_time, compare
 from tools.reference._av_time import Values, by_row, check, renamed, run_step
 
@@ -48,7 +51,7 @@ def on_streams(call: Callable[[Example, Values], Example]) -> Callable[[Case], N
     return operation
 
 
-def plain(step: Any, **names: str) -> Callable[[Case], None]:
+def without_autograph(step: Any, **names: str) -> Callable[[Case], None]:
     """Makes an operation of a step that draws nothing. Arguments read our_setting="their_parameter"."""
     return on_streams(lambda example, values: step(example, **renamed(values, **names)))
 
@@ -112,7 +115,7 @@ def effect(step: Any, **names: str) -> Callable[[Example, Values], Example]:
         if noise is not None:
             noise = tf.reshape(noise, [-1, audio.shape[-1]])
             noise = noise[np.array(chosen)] if chosen and len(chosen) == len(noise) else noise
-        with _coins(chosen, audio.shape[:-1]), _drawing(audio_effects, "draw_noise", noise):
+        with _coins(chosen, audio.shape[:-1]), _drawing(effects, "draw_noise", noise):
             return run_step(step, example, probability=1.0, **renamed(values, **names))
 
     return call
@@ -146,23 +149,23 @@ def audio_front_end(example: Example, values: Values) -> Example:
 
 OPERATIONS = {
     **_av_time.OPERATIONS,
-    "identity": plain(streams.do_nothing),
+    "identity": without_autograph(streams.do_nothing),
     "spatial_crop": spatial_crop,
     "crop_or_upscale": on_streams(_crop),
-    "resize": plain(framing.resize_video, size="size", antialias="antialias"),
-    "letterbox": plain(framing.letterbox_video, size="size", antialias="antialias"),
+    "resize": without_autograph(framing.resize_video, size="size", antialias="antialias"),
+    "letterbox": without_autograph(framing.letterbox_video, size="size", antialias="antialias"),
     "color_distortion": on_streams(color_distortion),
     "framewise_jitter": on_streams(framewise_jitter),
     "flip": on_streams(flip),
-    "to_unit": plain(streams.video_to_unit, dtype="dtype"),
-    "normalize_video": plain(streams.normalize_video, mean="mean", std="std"),
+    "to_unit": without_autograph(streams.video_to_unit, dtype="dtype"),
+    "normalize_video": without_autograph(streams.normalize_video, mean="mean", std="std"),
     "volume": on_streams(effect(effect_steps.change_volume, gain="gain", unit="gain_type")),
     "lowpass": on_streams(effect(effect_steps.lowpass_audio, cutoff_hz="cutoff", q="q", sample_rate="sample_rate")),
     "noise": on_streams(effect(effect_steps.add_audio_noise, amplitude="amplitude")),
     "reverb": on_streams(effect(effect_steps.add_reverb, sample_rate="sample_rate")),
     "pitch_shift": pitch_shift,
-    "resample_audio": plain(streams.resample_audio, sample_rate="sample_rate", new_rate="new_rate"),
-    "conform": plain(
+    "resample_audio": without_autograph(streams.resample_audio, sample_rate="sample_rate", new_rate="new_rate"),
+    "conform": without_autograph(
         streams.conform_streams,
         fps="fps",
         new_fps="new_fps",
@@ -170,7 +173,7 @@ OPERATIONS = {
         new_rate="new_rate",
         size="size",
     ),
-    "mel": plain(
+    "mel": without_autograph(
         spectrograms.mel_spectrogram,
         sample_rate="sample_rate",
         fft_samples="n_fft",
@@ -181,9 +184,9 @@ OPERATIONS = {
         max_hz="f_max",
         power="power",
     ),
-    "log": plain(spectrograms.log_audio, epsilon="eps"),
-    "pad_or_truncate": plain(spectrograms.pad_audio, length="length", mode="mode", value="value"),
-    "normalize_audio": plain(spectrograms.normalize_audio, mean="mean", std="std"),
+    "log": without_autograph(spectrograms.log_audio, epsilon="eps"),
+    "pad_or_truncate": without_autograph(spectrograms.pad_audio, length="length", mode="mode", value="value"),
+    "normalize_audio": without_autograph(spectrograms.normalize_audio, mean="mean", std="std"),
     "permute": permute,
     "audio_front_end": on_streams(audio_front_end),
     "recipe": _av_recipes.recipe,

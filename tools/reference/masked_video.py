@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from mmpre.ops import coloring, context_frames, embeddings, multiscale_crop, patches, pixels, positions
-from mmpre.ops.token_masks import TokenMasking
-from mmpre.preprocessors import clips, masked_video
+from mmpre.ops.image import pixels
+from mmpre.preprocessors.video import clips
+from mmpre.tasks.masked_video import coloring, context_frames, embeddings, multiscale_crop, patches, positions, steps
+from mmpre.tasks.masked_video.token_masks import TokenMasking
 from tools.reference import Case, Mismatch, _training, compare
 
 _IMAGENET = (pixels.IMAGENET_MEAN, pixels.IMAGENET_STD)
@@ -157,8 +158,8 @@ def _cwm_clip(case: Case) -> None:
         if box:
             example = clips.narrow_picture(example, box[:2], *box[2:])
         else:
-            example = masked_video.crop_multiscale(example, size=size, split="validation")
-        example = clips.finish_video(masked_video.stretch_frames(clips.decode_clip(example), size=size))
+            example = steps.crop_multiscale(example, size=size, split="validation")
+        example = clips.finish_video(steps.stretch_frames(clips.decode_clip(example), size=size))
     if error := example["error"].numpy():
         raise Mismatch(error.decode())
     _check(case, "output", example["video"])

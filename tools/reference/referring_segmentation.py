@@ -18,11 +18,12 @@ import tensorflow as tf
 from PIL import Image
 
 from mmpre.errors import Error
-from mmpre.manifests import coco
-from mmpre.manifests.referring import prepare_refs
-from mmpre.metrics import segmentation
-from mmpre.ops import clip_vocabulary, coco_masks, coloring, letterbox
-from mmpre.preprocessors import referring
+from mmpre.ops.image import coco_masks
+from mmpre.ops.text import clip_vocabulary
+from mmpre.sources import coco
+from mmpre.tasks.masked_video import coloring
+from mmpre.tasks.referring_segmentation import letterbox, metrics, steps
+from mmpre.tasks.referring_segmentation.references import prepare_refs
 from tools.reference import Case, Mismatch, Skipped, _training, compare, refusal
 
 _SPLITS = {"train": "train", "val": "validation", "test": "test"}
@@ -81,9 +82,7 @@ def _tokenized(case: Case, sentences: list[str], split: str) -> dict[str, Any]:
     given = case.parameters
     with _tokenizer(given.get("merges", "clip")) as name:
         options = {"tokenizer": name, "length": given.get("length", 17), "max_sentences": len(sentences)}
-        return referring.tokenize_sentences(
-            {"sentences": json.dumps(sentences), "seed": (0, 1)}, split=split, **options
-        )
+        return steps.tokenize_sentences({"sentences": json.dumps(sentences), "seed": (0, 1)}, split=split, **options)
 
 
 def _tokenize(case: Case) -> None:
@@ -98,21 +97,21 @@ def _example(case: Case) -> None:
         files = {"path": f"{folder}/image.png", "mask": f"{folder}/mask.png"}
         Image.fromarray(case.inputs["image"]).save(files["path"])
         Image.fromarray(case.inputs["mask"]).save(files["mask"])
-        example = referring.decode_letterboxed(example | files, split=split, size=given.get("size", 416))
+        example = steps.decode_letterboxed(example | files, split=split, size=given.get("size", 416))
     if error := example["error"].numpy():
         raise Mismatch(error.decode())
     if split != "train":
         compare("mask_rle", coco_masks.decode_rle(example["mask_rle"].numpy()), case.inputs["mask"] != 0)
-    finished = referring.finish_image(example)
+    finished = steps.finish_image(example)
     _check(case, **finished | {"warped": example["image"], "image": np.moveaxis(finished["image"], 0, -1)})
 
 
-def _score(case: Case, logits: np.ndarray, mask: np.ndarray) -> segmentation.MaskIoU:
+def _score(case: Case, logits: np.ndarray, mask: np.ndarray) -> metrics.MaskIoU:
     options = case.parameters
     options.pop("mode", None)
     inverse = letterbox.matrices(mask.shape[0], mask.shape[1], options.pop("size", 416))[1]
     batch: dict[str, Any] = {"mask_rle": [coco_masks.encode_rle(mask)], "inverse": [inverse]}
-    return segmentation.MaskIoU.from_model_output(logits[None], **options | batch)
+    return metrics.MaskIoU.from_model_output(logits[None], **options | batch)
 
 
 def _restore(case: Case) -> None:
@@ -122,7 +121,7 @@ def _restore(case: Case) -> None:
 
 
 def _evaluate(case: Case) -> None:
-    inputs, total, ious = case.inputs, segmentation.MaskIoU.empty(), []
+    inputs, total, ious = case.inputs, metrics.MaskIoU.empty(), []
     for number in range(len(inputs) // 2):
         maps = inputs[f"logits_{number}"]
         for logits in maps.reshape(-1, *maps.shape[-2:]):
@@ -134,17 +133,17 @@ def _evaluate(case: Case) -> None:
 
 
 def _batch_metric(case: Case) -> None:
-    _check(case, **segmentation.LogitIoU.from_model_output(**_arguments(case)).compute())
+    _check(case, **metrics.LogitIoU.from_model_output(**_arguments(case)).compute())
 
 
 def _sample_iou(case: Case) -> None:
     sample: dict[str, Any] = {role: array[None] for role, array in case.inputs.items()}
-    iou = segmentation.SampleIoU.from_model_output(**case.parameters | sample).compute()
+    iou = metrics.SampleIoU.from_model_output(**case.parameters | sample).compute()
     _check(case, iou=np.reshape(iou, case.expected["iou"].shape))
 
 
 def _intersection_union(case: Case) -> None:
-    counts = segmentation.OverallIoU.from_model_output(**_arguments(case))
+    counts = metrics.OverallIoU.from_model_output(**_arguments(case))
     _check(case, intersection=counts.intersection, union=counts.union)
 
 

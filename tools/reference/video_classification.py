@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.metrics import MultiViewAccuracy
-from mmpre.ops import erasing, geometry, mixing, pixels, rand_augment, resized_crop, resizing, sampling
-from mmpre.preprocessors import clips
+from mmpre.ops.image import geometry, pixels, resizing
+from mmpre.ops.video import resized_crop, sampling
+from mmpre.preprocessors.video import clips
+from mmpre.tasks.video_classification import erasing, mixing, rand_augment
 from tools.reference import Case, _video_chains, compare
 from tools.reference._video_chains import SAMPLERS, check
 

@@ -13,12 +13,15 @@ import tokenizers
 from PIL import Image
 
 from mmpre.errors import ConfigError, DataError
-from mmpre.manifests.rows import PATH_SEPARATOR
-from mmpre.ops import bars, boxes, conversation_tokens, padded_resize, pixels, sequences, shuffling
-from mmpre.ops.crop_layout import CropLayout
-from mmpre.ops.pixels import CLIP_MEAN, CLIP_STD
-from mmpre.ops.vocabularies import IMAGE_TOKENS, ImageTokenIds, build_vocabulary
-from mmpre.preprocessors import conversations, datasets
+from mmpre.ops.image import pixels
+from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD
+from mmpre.ops.text import sequences
+from mmpre.ops.text.vocabularies import IMAGE_TOKENS, ImageTokenIds, build_vocabulary
+from mmpre.sources.rows import PATH_SEPARATOR
+from mmpre.tasks.vision_language import bars, shuffling
+from mmpre.tasks.vision_language.boxes import coordinates, padded_resize
+from mmpre.tasks.vision_language.molmo import conversation_steps, conversation_tokens, datasets
+from mmpre.tasks.vision_language.molmo.crop_layout import CropLayout
 from tools.reference import Case, Mismatch, Skipped, compare, refusal
 
 Results = Mapping[str, Any]
@@ -156,22 +159,22 @@ def _subsegments_3d(case: Case) -> Results:
 
 @_operation
 def _denormalize_boxes(case: Case) -> Results:
-    return {"boxes": boxes.denormalize_boxes(**case.inputs, **case.parameters)}
+    return {"boxes": coordinates.denormalize_boxes(**case.inputs, **case.parameters)}
 
 
 @_operation
 def _clip_boxes(case: Case) -> Results:
-    return {"boxes": boxes.clip_boxes(**case.inputs, **case.parameters)}
+    return {"boxes": coordinates.clip_boxes(**case.inputs, **case.parameters)}
 
 
 @_operation
 def _non_empty_box_indices(case: Case) -> Results:
-    return {"indices": boxes.non_empty_box_indices(case.inputs["boxes"])}
+    return {"indices": coordinates.non_empty_box_indices(case.inputs["boxes"])}
 
 
 @_operation
 def _resize_and_crop_boxes(case: Case) -> Results:
-    return {"boxes": boxes.resize_and_crop_boxes(**case.inputs, **case.parameters)}
+    return {"boxes": coordinates.resize_and_crop_boxes(**case.inputs, **case.parameters)}
 
 
 @_operation
@@ -313,7 +316,7 @@ def _numeral_tokenizer(given: Mapping[str, Any], messages: Any, folder: str) -> 
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.save(f"{folder}/numerals.json")
     special = _renamed(given, bos_id="bos_id", eos_id="eos_id")
-    return conversations.molmo_tokenizer(f"{folder}/numerals.json", **special), texts
+    return conversation_steps.molmo_tokenizer(f"{folder}/numerals.json", **special), texts
 
 
 @_operation
@@ -334,21 +337,21 @@ def _example(case: Case) -> Results:
             Image.fromarray(picture).save(path)
         if "tokenizer" in given:
             _skip_if_offline(given["tokenizer"])
-            tokenizer = conversations.molmo_tokenizer(given["tokenizer"], pad_to=given.get("pad_to"))
+            tokenizer = conversation_steps.molmo_tokenizer(given["tokenizer"], pad_to=given.get("pad_to"))
         else:
             tokenizer, messages = _numeral_tokenizer(given, messages, folder)
         text = json.dumps({"kind": kind, "messages": messages, **_renamed(given, weight="weight")})
-        example = conversations.probe_images({"path": PATH_SEPARATOR.join(paths), "text": text})
-        example = conversations.tokenize_conversation(
+        example = conversation_steps.probe_images({"path": PATH_SEPARATOR.join(paths), "text": text})
+        example = conversation_steps.tokenize_conversation(
             example,
             tokenizer=tokenizer,
             message_format=given.get("message_format", "none"),
             always_start_with_space=given.get("always_start_with_space", False),
         )
-        example = conversations.insert_image_tokens(example, tokenizer=tokenizer, layout=layout)
+        example = conversation_steps.insert_image_tokens(example, tokenizer=tokenizer, layout=layout)
         room = {"length": given["sequence_length"], "total_crops": given["total_crops"]}
-        example = conversations.fit_sequence(example, tokenizer=tokenizer, layout=layout, on_long="cut", **room)
-        example = conversations.decode_crops(example, layout=layout, **_renamed(given, pad_value="pad_value"))
+        example = conversation_steps.fit_sequence(example, tokenizer=tokenizer, layout=layout, on_long="cut", **room)
+        example = conversation_steps.decode_crops(example, layout=layout, **_renamed(given, pad_value="pad_value"))
     if error := example["error"].numpy().decode():
         raise DataError(error)
-    return conversations.shift_targets(example, tokenizer=tokenizer, weighting=given.get("weighting"))
+    return conversation_steps.shift_targets(example, tokenizer=tokenizer, weighting=given.get("weighting"))

@@ -1,0 +1,204 @@
+"""What a step is, and the helpers that every step uses."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import gin
+import seqio
+import tensorflow as tf
+
+from mmpre.core import finish_kernel, seeds
+from mmpre.core.features import Describe, Features
+from mmpre.core.finishing import Finish
+from mmpre.core.setting_checks import check_types
+from mmpre.errors import ConfigError, check_choice
+
+Example = dict[str, Any]
+Reader = TypeVar("Reader", bound=Callable[..., Any])
+
+STAGES = ("plan", "pack", "decode", "tensor", "batch")
+_SUPPLIED = ("seed", "training", "split")
+# An example carries only the text of its error, so each message's kind is noted here when its step is traced.
+_KINDS_BY_PATTERN: dict[str, str] = {}
+
+# Given in place of its data, it makes a step or source return itself with gin's values filled in.
+BIND = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """A step's function with its settings resolved."""
+
+    name: str
+    stage: str
+    only: str | None
+    function: Callable[..., Any]
+    settings: Mapping[str, Any]
+    occurrence: int = 0
+    describe: Describe | None = None
+
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        """Its settings, with the defaults of those that are not bound."""
+        parameters = list(inspect.signature(self.function).parameters.values())[1:]
+        return {each.name: each.default for each in parameters if each.default is not each.empty} | dict(self.settings)
+
+    def described(self, features: Features) -> Features:
+        """Returns the feature info after this step, given that before it."""
+        return {**features, **self.describe(features, self.all_settings)} if self.describe else features
+
+    def runs_on(self, split: str) -> bool:
+        return self.only is None or (self.only == "training") == (split == "train")
+
+    def call(self, data: Any, split: str, seed: tf.Tensor | None = None) -> Any:
+        """Returns whatever the function does, which may be a `Finish` that is yet to be applied."""
+        if self.function.__module__.startswith("mmpre."):  # A user's annotations may be looser than meant.
+            check_types(self.function, self.settings)
+        supplied: dict[str, Any] = {"training": split == "train", "split": split}
+        wanted = inspect.signature(self.function).parameters
+        if "seed" in wanted:
+            supplied["seed"] = step_seed(data, self.name, self.occurrence) if seed is None else seed
+        return self.function(data, **{name: supplied[name] for name in supplied if name in wanted}, **self.settings)
+
+    def apply(self, example: Example, split: str, seed: tf.Tensor | None = None) -> Example:
+        """Returns the example after the step."""
+        if not self.runs_on(split):
+            return example
+        result = self.call(example, split, seed)
+        return apply_finish(example, result) if isinstance(result, Finish) else result
+
+
+def step(
+    stage: str, *, only: Literal["training", "evaluation"] | None = None, describe: Describe | None = None
+) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a function over one feature dict into a gin-configurable seqio preprocessor of the same name.
+
+    The function takes the example, then keyword-only settings. If it names `seed`, `training` or `split`, the pipeline
+    supplies them. It returns a new dict and never raises on data (see `reject`).
+
+    The result can be listed in a recipe, or called by itself on a dataset or on one example, with its settings and
+    optionally `split` (default "train") and, for one example, `seed`.
+
+    Args:
+        stage: Where in a recipe it may stand.
+            "plan": draws what to decode, from the row and the file's header.
+            "pack": takes a finite dataset, one window of planned good examples, and returns a dataset of merged plans.
+                Each keeps the `id`, `row`, `seed`, `error` and any `member` of one of its examples. A later step that
+                loses one example of several may keep the rest, and list the causes in `dropped`, string [n].
+            "decode": reads what was planned.
+            "tensor": works on decoded data. It may return a `Finish` in place of the example.
+            "batch": takes a padded batch, whose `seed` is one [2] tensor, and keeps `id`, `row` and `valid` as long as
+                the batch.
+        only: Leaves the step out of the other kind of split.
+        describe: Says what the features that the step makes are, for previews, caches and seqio.
+    """
+    check_choice("stage", stage, STAGES)
+    if only is not None:
+        check_choice("value of `only`", only, ("training", "evaluation"))
+
+    def register(function: Callable[..., Any]) -> Any:
+        def preprocessor(dataset: Any, *, split: str = "train", seed: Any = None, **settings: Any) -> Any:
+            bound = Step(function.__name__, stage, only, function, settings, describe=describe)
+            if dataset is BIND:
+                return bound
+            if isinstance(dataset, Mapping):
+                return bound.apply(dict(dataset), split, seed)
+            if stage == "pack":
+                return bound.call(dataset, split)
+            if "seed" in dataset.element_spec:
+                return seqio.map_over_dataset(lambda example: bound.apply(example, split))(dataset)
+            return seqio.map_over_dataset(num_seeds=1)(lambda example, seed: bound.apply(example, split, seed))(dataset)
+
+        for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
+            setattr(preprocessor, attribute, getattr(function, attribute))
+        own = list(inspect.signature(preprocessor).parameters.values())[:3]
+        settings = [
+            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for parameter in list(inspect.signature(function).parameters.values())[1:]
+            if parameter.name not in _SUPPLIED
+        ]
+        preprocessor.__dict__.update(__signature__=inspect.Signature([*own, *settings]), mmpre_stage=stage)
+        return configurable(preprocessor, denylist=[parameter.name for parameter in own])
+
+    return register
+
+
+def source(reader: Reader) -> Reader:
+    """Lets recipes name a manifest reader, and set its options, in gin. The reader itself is left as it is."""
+
+    @functools.wraps(reader)
+    def read(manifest: Any, **options: Any) -> Any:
+        return functools.partial(reader, **options) if manifest is BIND else reader(manifest, **options)
+
+    read.__dict__.update(__signature__=inspect.signature(reader), mmpre_stage="source")
+    configurable(read, denylist=["manifest", "split", "root", "labels"])
+    return reader
+
+
+def configurable(function: Callable[..., Any], *, denylist: list[str] | None = None) -> Any:
+    """Registers a function with gin, even after a trainer has locked its own config. Ours are named `mmpre.NAME`."""
+    module = "mmpre" if function.__module__.startswith("mmpre.") else None
+    with gin.unlock_config():
+        return gin.configurable(function.__name__, module=module, denylist=denylist)(function)
+
+
+def step_seed(example: Mapping[str, Any], name: str, occurrence: int = 0) -> tf.Tensor:
+    """Returns the stateless seed, int64 [2], of the step `name` for this example, epoch and run seed."""
+    return seeds.fold(example["seed"], f"{name}#{occurrence}")
+
+
+def error_of(example: Mapping[str, Any]) -> tf.Tensor:
+    """Returns why the example is bad, or "" while it is good. Kernels take it so that they can skip their work."""
+    return tf.convert_to_tensor(example.get("error", ""))
+
+
+def reject(example: Example, condition: Any, message: str, *values: Any, kind: str | None = None) -> Example:
+    """Marks the example as a bad row if `condition` holds and it is not bad already.
+
+    The pipeline adds the manifest's line and the file to the message.
+
+    Args:
+        example: The step's features, which must keep their shapes whatever the condition.
+        condition: Scalar bool.
+        message: Cause and remedy, with a `{}` for each value.
+        *values: Scalars, which may be tensors. Floats are shown with two decimals.
+        kind: One word by which `mmpre check` reports and counts this message, such as "too_short". The message then
+            needs some words of its own, beside its values.
+    """
+    first, *rest = message.split("{}") if values else [message]
+    if len(rest) != len(values):
+        raise ConfigError(f"The message {message!r} needs one {{}} for each of its {len(values)} values.")
+    if kind is not None:
+        if not re.search(r"\w", "".join([first, *rest])):
+            raise ConfigError(f"The message {message!r} has no words by which to know its kind, {kind!r}. Add some.")
+        _KINDS_BY_PATTERN[".*".join(map(re.escape, [first, *rest]))] = kind
+    parts = [first]
+    for value, text in zip(values, rest, strict=True):
+        parts += [_as_text(value), text]
+    error = error_of(example)
+    return {**example, "error": tf.where(tf.logical_and(condition, error == ""), tf.strings.join(parts), error)}
+
+
+def kind_of(error: str) -> str | None:
+    """Returns the kind that `reject` was given with this message, by a step that was traced in this process."""
+    matches = [pattern for pattern in list(_KINDS_BY_PATTERN) if re.fullmatch(pattern, error, re.DOTALL)]
+    return _KINDS_BY_PATTERN[max(matches, key=len)] if matches else None
+
+
+def _as_text(value: Any) -> Any:
+    if not tf.is_tensor(value):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    if value.dtype == tf.string:
+        return value
+    return tf.strings.as_string(value, precision=2 if value.dtype.is_floating else -1)
+
+
+def apply_finish(example: Example, finish: Finish) -> Example:
+    """Finishes one example's frames now, rather than when its batch is stacked."""
+    rest = dict(example)
+    index = rest.pop(finish.index_key) if finish.index_key else None
+    return {**rest, finish.key: finish_kernel.finish_frames(example[finish.key], finish, index)}

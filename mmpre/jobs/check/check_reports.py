@@ -1,0 +1,147 @@
+"""Writes what `mmpre check` found: for people, for scripts and for spreadsheets."""
+
+import codecs
+import collections
+import csv
+import dataclasses
+import json
+import os
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+from mmpre import storage
+from mmpre.jobs.check.checker import Report
+from mmpre.jobs.check.findings import ERROR, WARNING, Finding
+from mmpre.jobs.terminal import visible
+
+_VERSION = 1
+_FIELDS = tuple(field.name for field in dataclasses.fields(Finding))
+_SHOWN_OF_A_KIND = 50
+_SHOWN_VALUES = 6
+_TITLES = {
+    "duration_seconds": "durations",
+    "fps": "frame rates",
+    "size": "sizes",
+    "video_codec": "video codecs",
+    "image_format": "formats",
+    "audio_codec": "audio codecs",
+    "sample_rate": "sample rates",
+    "channels": "channels",
+    "file_bytes": "file sizes",
+    "classes": "classes",
+}
+
+
+def as_text(report: Report) -> Iterator[str]:
+    """Yields the lines for a terminal, with the verdict last."""
+    return map(visible, (*_finding_lines(report), *_summary_lines(report), *_verdict_lines(report)))
+
+
+def _finding_lines(report: Report) -> Iterator[str]:
+    manifest = report.rows.manifest.removeprefix(os.path.join(os.getcwd(), ""))
+    counts: collections.Counter[tuple[str, str]] = collections.Counter()
+    for finding in report.findings:
+        counts[finding.severity, finding.kind] += 1
+        if counts[finding.severity, finding.kind] <= _SHOWN_OF_A_KIND:
+            file = finding.file.removeprefix(os.path.join(report.rows.root, ""))
+            yield f"{manifest}:{finding.line}: {finding.severity} [{finding.kind}] {file}".rstrip()
+            yield f"    {finding.cause} {finding.remedy}"
+    for (severity, kind), count in counts.items():
+        if count > _SHOWN_OF_A_KIND:
+            yield f"... and {count - _SHOWN_OF_A_KIND:,} more of {severity} [{kind}]. --report FILE.csv lists them all."
+    if counts:
+        yield ""
+
+
+def _summary_lines(report: Report) -> Iterator[str]:
+    for name, title in _TITLES.items():
+        if values := report.summary.get(name):
+            yield f"{title:<14}{_describe(name, values)}"
+    if report.summary:
+        yield ""
+
+
+def _describe(name: str, values: dict[str, Any]) -> str:
+    if name in ("duration_seconds", "file_bytes"):
+        unit = _duration if name == "duration_seconds" else lambda count: tqdm.format_sizeof(count, "B")
+        least, median, most, total = map(unit, values.values())
+        return f"{least} to {most}, median {median}, in all {total}"
+    if name == "classes":
+        used = [(label, count) for label, count in values.items() if count]
+        unused = [label for label, count in values.items() if not count]
+        text = f"{len(used):,} in use: largest {_counted(used[0])}, smallest {_counted(used[-1])}, "
+        text += f"median {statistics.median(count for _, count in used):g}"
+        return text + (f"; {len(unused):,} empty, such as {unused[0]}" if unused else "")
+    listed = list(values.items())
+    more = f", and {len(listed) - _SHOWN_VALUES:,} more" if len(listed) > _SHOWN_VALUES else ""
+    return ", ".join(map(_counted, listed[:_SHOWN_VALUES])) + more
+
+
+def _counted(entry: tuple[str, int]) -> str:
+    return f"{entry[0]} ({entry[1]:,})"
+
+
+def _duration(seconds: float) -> str:
+    size, unit = (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
+    return f"{round(seconds / size, 2):,g} {unit}"
+
+
+def _verdict_lines(report: Report) -> Iterator[str]:
+    bad, errors = len(report.bad_lines), _kinds(report, ERROR)
+    what = f"{report.request.task}, split {report.request.split}: {report.total:,} row{'s' * (report.total != 1)}"
+    yield f"{what}, {report.total - bad:,} good, {bad:,} bad." if bad else f"{what}, all good."
+    for title, kinds in {"Errors": errors, "Warnings": _kinds(report, WARNING)}.items():
+        if kinds:
+            yield f"{title}: {', '.join(map(_counted, kinds.items()))}."
+    if errors.get("missing", 0) > report.total / 2:
+        yield f"Most files are missing. They were looked for in {report.rows.root}; name another folder with --root."
+    elif not report.deep:
+        yield "Damage in the middle of a file shows only with --deep, which decodes everything."
+
+
+def _kinds(report: Report, severity: str) -> dict[str, int]:
+    return dict(collections.Counter(each.kind for each in report.findings if each.severity == severity).most_common())
+
+
+def as_json(report: Report) -> Iterator[str]:
+    """Yields the lines of one JSON object. Each problem takes one, so that a million are never held as text."""
+    head = {
+        "version": _VERSION,
+        "ok": not report.bad_lines,
+        "recipe": report.request.task,
+        "split": report.request.split,
+        "manifest": report.rows.manifest,
+        "deep": report.deep,
+        "rows": report.total,
+        "good": report.total - len(report.bad_lines),
+        "bad": len(report.bad_lines),
+        "errors": _kinds(report, ERROR),
+        "warnings": _kinds(report, WARNING),
+        "summary": report.summary,
+    }
+    yield "{"
+    yield from (f' "{key}": {json.dumps(value)},' for key, value in head.items())
+    yield ' "problems": ['
+    for number, finding in enumerate(report.findings, 1):
+        entry = {name: getattr(finding, name) for name in _FIELDS}
+        yield f"  {json.dumps(entry)}{',' * (number < len(report.findings))}"
+    yield " ]\n}"
+
+
+def write_csv(report: Report, path: str) -> None:
+    """Writes every finding as a table, with the byte-order mark that Excel needs to read UTF-8."""
+    with storage.write_atomic(path) as file:
+        # Quoted, a name with a semicolon stays one cell where that is the separator too.
+        writer = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(_FIELDS)
+        writer.writerows([_cell(getattr(finding, name)) for name in _FIELDS] for finding in report.findings)
+
+
+def _cell(value: int | str) -> int | str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + visible(value)

@@ -1,0 +1,237 @@
+"""`mmpre check`: finds a split's bad rows, by running the recipe's own steps on them.
+
+Every row goes through the plan steps, which read only headers. A row that passes although its files look wrong then
+goes through the whole recipe, so the verdict is the pipeline's even where a recipe first opens a file to decode it.
+"""
+
+import contextlib
+import dataclasses
+import logging
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from mmpre import limits, startup
+from mmpre.core import kernels
+from mmpre.core.steps import Example, Step
+from mmpre.errors import ConfigError, ManifestError, MediaError
+from mmpre.jobs.check import findings, summaries
+from mmpre.jobs.check.duplicates import find_duplicates
+from mmpre.jobs.check.findings import ERROR, WARNING, Finding
+from mmpre.jobs.check.surveys import Survey, survey
+from mmpre.jobs.requests import Request
+from mmpre.jobs.terminal import each_message_once
+from mmpre.media.opener import open_clip
+from mmpre.ops.arithmetic import as_float64
+from mmpre.pipeline import batching, feed
+from mmpre.pipeline.config import Config
+from mmpre.pipeline.order import Slots
+from mmpre.pipeline.recipe import Recipe, without_autograph
+from mmpre.preprocessors.video.clips import picture_size, sound_length
+from mmpre.sources.cleaning import read_splits
+from mmpre.sources.problems import collect_problems
+from mmpre.sources.rows import Rows
+
+_logger = logging.getLogger("mmpre")
+_MOST_SOUND_BYTES_PER_SECOND = 4 * 384_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What checking one split found.
+
+    Attributes:
+        rows: Those that the manifest's reader accepted.
+        total: How many there are with those that it did not.
+        bad_lines: The manifest's line of each row that has an error.
+        findings: In the manifest's order.
+        summary: `Tally.summary` of the files that open, and the good rows' `classes`.
+    """
+
+    request: Request
+    deep: bool
+    rows: Rows
+    total: int
+    bad_lines: frozenset[int]
+    findings: Sequence[Finding]
+    summary: dict[str, dict[str, Any]]
+
+
+def check(request: Request, *, deep: bool = False, against: Sequence[str] = (), threads: int | None = None) -> Report:
+    """Checks every row of a split.
+
+    Args:
+        request: The recipe and the data.
+        deep: Also decodes all of each row's media, and makes its example.
+        against: Manifests of other splits, which should share no file with this one.
+        threads: By default the usable cores.
+
+    Raises:
+        ManifestError: For a fault of a whole manifest, such as a missing column.
+    """
+    with each_message_once():
+        with collect_problems() as problems:
+            rows = request.member.rows
+        found = [findings.of_problem(rows, problem) for problem in problems]
+        sweep = _Sweep(request, deep, threads or startup.default_threads())
+        found += find_duplicates(rows, _other_splits(request, against))
+    found += sweep.run()
+    found.sort(key=lambda finding: (finding.line, finding.severity))
+    bad_lines = frozenset(finding.line for finding in found if finding.severity == ERROR)
+    summary = sweep.tally.summary()
+    if classes := summaries.class_counts(rows, ~np.isin(rows.lines, list(bad_lines))):
+        summary["classes"] = classes
+    return Report(request, deep, rows, len(rows) + len(problems), bad_lines, found, summary)
+
+
+def _other_splits(request: Request, against: Sequence[str]) -> dict[str, Rows]:
+    """Returns the rows that this split should share no file with, by what a message calls them."""
+
+    def read(manifest: str, split: str) -> Rows:
+        if (manifest, split) == (request.manifest, request.split):
+            return request.member.rows
+        recipe = Recipe(Config((), [request.config]), split)  # A reader's options may depend on the split.
+        return recipe.read_rows(manifest, root=request.root, labels=request.labels)
+
+    def splits_of(manifest: str) -> dict[str, Rows]:
+        return read_splits(lambda split: read(manifest, split))
+
+    others: dict[str, Rows] = {}
+    with collect_problems():  # Their bad rows are for a check of their own.
+        try:
+            own = splits_of(request.manifest) if request.member.rows.has_splits else {}
+            others |= {f"the split {split}": rows for split, rows in own.items() if split != request.split}
+        except ManifestError as error:
+            _logger.warning("The other splits are not compared with this one. %s", error)
+        for manifest in against:
+            listed = splits_of(manifest) or {"": read(manifest, "test")}
+            for split in listed.keys() - {request.split}:
+                others[f"the split {split} of {manifest}" if split else manifest] = listed[split]
+    return dict(sorted(others.items()))
+
+
+class _Sweep:
+    """Runs a split's rows through the recipe, and surveys their files on the way."""
+
+    def __init__(self, request: Request, deep: bool, threads: int) -> None:
+        self.tally = summaries.Tally()
+        self._member, self._seed, self._deep, self._threads = request.member, request.seed, deep, threads
+        self._rows, self._recipe = self._member.rows, self._member.recipe
+        self._parallel = feed.calls_in_flight(threads)
+        self._surveys: dict[int, Survey] = {}  # Of the rows in flight.
+        with tf.device("CPU:0"):  # A recipe that cannot be built fails now, not after the sweep.
+            batching.check_static(self._recipe.examples(self._dataset(np.arange(0)), 1).element_spec)
+
+    def run(self) -> Iterator[Finding]:
+        rows, everything = self._rows, np.arange(len(self._rows))
+        doubtful = np.zeros(len(rows), bool)
+        with tf.device("CPU:0"):
+            plans = self._recipe.run(self._indexed(self._dataset(everything)), ["plan"], self._parallel)
+            needs_sound = "sound" in plans.element_spec
+            for row, error, seen in self._verdicts(plans, everything, "check", deep=self._deep):
+                for facts in seen.facts:
+                    self.tally.add(facts)
+                # Sound without pictures is what its recipe is for.
+                hears = needs_sound or not any("size" in facts for facts in seen.facts)
+                damage = seen.damage or (seen.sound_damage if hears else None)
+                if error or damage:
+                    yield self._finding(row, error or str(damage), seen if error else Survey(refusal=damage))
+                    continue
+                if seen.sound_damage:
+                    yield findings.of_error(rows, row, str(seen.sound_damage), seen.sound_damage, WARNING)
+                doubtful[row] = self._deep or seen.misfit or seen.refusal is not None
+            if doubtful.any():
+                examples = self._recipe.examples(self._dataset(everything[doubtful]), self._parallel)
+                for row, error, seen in self._verdicts(examples, everything[doubtful], "decode", deep=False):
+                    if error:
+                        yield self._finding(row, error, seen)
+
+    def _finding(self, row: int, error: str | tf.errors.OpError, seen: Survey) -> Finding:
+        if isinstance(error, str):
+            return findings.of_error(self._rows, row, error, seen.refusal)
+        if seen.refusal is not None and seen.refusal.path in error.message:
+            return findings.of_error(self._rows, row, str(seen.refusal), seen.refusal)
+        remedy = "Correct the row, and make the step call mmpre.reject: an error stops a run."
+        return findings.of_row(self._rows, row, ERROR, "step_failed", f"a step raised: {_gist(error)}", remedy)
+
+    def _dataset(self, numbers: np.ndarray) -> tf.data.Dataset:
+        def columns(places: range) -> feed.Columns:
+            slots = np.arange(places.start, places.stop)
+            zeros = np.zeros_like(slots)
+            return self._member.columns(Slots(slots, zeros, numbers[slots], zeros), self._seed)
+
+        return feed.by_chunks(columns, range(len(numbers)), 1)
+
+    def _indexed(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        """Indexes each clip with its sound, which the survey sums up, so that the plan builds no second index."""
+        probes = [step for step in self._recipe.steps["plan"] if isinstance(step, Step) and step.name == "probe_clip"]
+        if not probes:
+            return dataset
+        options = {key: value for key, value in probes[0].settings.items() if key == "template"}
+
+        def index(path: str) -> str:
+            with contextlib.suppress(MediaError):  # The plan will meet it too.
+                open_clip(path, **options)
+            return path
+
+        def indexed(example: Example) -> Example:
+            (path,) = kernels.call_here("index_row", index, example["path"], returns=[tf.TensorSpec([], tf.string)])
+            return {**example, "path": path}
+
+        return dataset.map(without_autograph(indexed), self._parallel)
+
+    def _verdicts(
+        self, examples: tf.data.Dataset, numbers: np.ndarray, title: str, *, deep: bool
+    ) -> Iterator[tuple[int, str | tf.errors.OpError, Survey]]:
+        """Yields each row with its example's `error`, or what a step raised, and the survey of its files."""
+
+        def look(row: int, template: str, is_excessive: bool) -> np.int64:
+            self._surveys[row] = seen = survey(self._rows, row, template=template, deep=deep)
+            seen.misfit = seen.misfit or is_excessive
+            return np.int64(row)
+
+        # Here in the graph, it runs on the pipeline's threads, and finds the index that the plan has just built.
+        def surveyed(example: Example) -> tuple[tf.Tensor, tf.Tensor]:
+            arguments = example["row"], example.get("frame_template", ""), _is_excessive(example)
+            (row,) = kernels.call_here("survey_row", look, *arguments, returns=[tf.TensorSpec([], tf.int64)])
+            return row, example["error"]
+
+        results = iter(feed.with_threads(examples.map(without_autograph(surveyed), self._parallel), self._threads))
+        interval = 0.2 if sys.stderr.isatty() else 10  # A log file needs few lines.
+        for row in tqdm(map(int, numbers), title, len(numbers), unit=" rows", mininterval=interval):
+            try:
+                with kernels.translated_errors():
+                    result = next(results, None)
+            except tf.errors.OpError as failure:  # It takes the place of its element, and the next ones still come.
+                yield row, failure, survey(self._rows, row)
+                continue
+            if result is None or int(result[0]) != row:
+                raise ConfigError(batching.LOST_SLOTS)
+            yield row, result[1].numpy().decode(errors="surrogateescape"), self._surveys.pop(row)
+
+
+def _is_excessive(plan: Example) -> tf.Tensor:
+    """Returns whether decoding a clip's plan may pass a limit on one example."""
+    if not {"frames", "picture", "scaled_size"} <= plan.keys():
+        return tf.constant(False)
+    allowed = limits.current()
+    frames = as_float64(tf.size(plan["frames"]))
+    pixel_bytes = 3 * frames * tf.reduce_prod(as_float64(picture_size(plan)))
+    # Sound counts at its file's rate if that is higher, which the plan does not know.
+    seconds = as_float64(sound_length(plan)) / as_float64(plan["sample_rate"]) if "sound" in plan else as_float64(0)
+    return (
+        (frames > allowed.example_frames)
+        | (tf.maximum(pixel_bytes, seconds * _MOST_SOUND_BYTES_PER_SECOND) > allowed.example_bytes)
+        | (tf.reduce_prod(as_float64(plan["scaled_size"])) > allowed.frame_pixels)
+    )
+
+
+def _gist(failure: tf.errors.OpError) -> str:
+    """Returns an error's own first line, without TensorFlow's account of where it was."""
+    message = re.sub(r"\{\{.*?\}\}|Error in user-defined function passed to .*? iterator: \S+", "", failure.message)
+    return message.strip().partition("\n")[0]

@@ -1,0 +1,173 @@
+"""Looks at one row's files, whatever recipe reads them: what they hold, and whether they decode."""
+
+import contextlib
+import dataclasses
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from mmpre import limits
+from mmpre.errors import MediaError
+from mmpre.media import images
+from mmpre.media.blobs import Blob
+from mmpre.media.clips import Clip
+from mmpre.media.files import FileClip
+from mmpre.media.locators import find_blob
+from mmpre.media.opener import open_clip
+from mmpre.ops.decoding import TIME_SLACK_SECONDS
+from mmpre.ops.image.coco_masks import check_segmentation
+from mmpre.sources.rows import PATH_SEPARATOR, Rows
+
+Facts = dict[str, float | str]
+
+# A long file is decoded in pieces, which keeps within the limits for one example and in little memory.
+_PIECE_FRAMES = 2000
+_PIECE_SECONDS = 30
+# How a format's files start, and how they end when whole.
+_IMAGE_MARKS = {
+    "jpeg": (b"\xff\xd8", b"\xff\xd9"),
+    "png": (b"\x89PNG", b"IEND\xaeB`\x82"),
+    "gif": (b"GIF8", b"\x00;"),
+    "webp": (b"RIFF", b""),  # Reading its size fails if it is cut.
+}
+
+
+@dataclasses.dataclass
+class Survey:
+    """What was seen of one row's files.
+
+    Attributes:
+        facts: About each file in `path` that could be opened.
+        refusal: Why a file could not be opened, or seems cut short. A recipe may have its own way to read it.
+        misfit: Whether the sizes of a picture, its mask and its annotation disagree, a segmentation cannot be drawn on
+            it, or a file is a clip where the recipe may need an image.
+        damage: Why decoding pictures failed, in a deep survey.
+        sound_damage: Why decoding sound failed, in a deep survey.
+    """
+
+    facts: list[Facts] = dataclasses.field(default_factory=list)
+    refusal: MediaError | None = None
+    misfit: bool = False
+    damage: MediaError | None = None
+    sound_damage: MediaError | None = None
+
+
+def survey(rows: Rows, row: int, *, template: str = "", deep: bool = False) -> Survey:
+    """Reads the headers of a row's files; if `deep`, also decodes all that lies in the row's time range.
+
+    Args:
+        rows: The split.
+        row: The row's number.
+        template: The names of frames in a folder, if the recipe is known to read clips. With "", any file may be a
+            clip or an image.
+        deep: Whether to decode.
+    """
+    cells = {name: column[0] for name, column in rows.take(np.array([row])).items()}
+    span = [cells.get(name, math.nan) for name in ("start_seconds", "end_seconds")]
+    start, end = (0.0 if math.isnan(span[0]) else span[0]), (math.inf if math.isnan(span[1]) else span[1])
+    stated = (cells.get("height", -1), cells.get("width", -1))
+    sizes = {stated} if min(stated) > 0 else set()
+    result = Survey()
+    try:
+        for column in rows.file_columns:
+            for path in filter(None, cells[column].split(PATH_SEPARATOR)):
+                found = _open(path, template)
+                if isinstance(found, Blob):
+                    size, facts = _survey_image(found, result, deep)
+                    sizes |= {size} if PATH_SEPARATOR not in cells[column] else set()
+                else:
+                    facts = _clip_facts(found, start, end)
+                    result.misfit = result.misfit or not template
+                    if deep:
+                        _decode_clip(found, start, end, result)
+                if column == "path":
+                    result.facts.append(facts)
+    except MediaError as error:
+        result.refusal = error.with_traceback(None)
+    result.misfit = result.misfit or len(sizes) > 1 or not all(_segmentations_fit(cells, *size) for size in sizes)
+    return result
+
+
+def _segmentations_fit(cells: dict[str, Any], height: int, width: int) -> bool:
+    try:
+        objects = json.loads(cells.get("objects") or "[]")
+        for segmentation in [json.loads(cells.get("segmentation") or "[]"), *(x["segmentation"] for x in objects)]:
+            check_segmentation(segmentation, height, width)
+    except (ValueError, KeyError, TypeError):  # A reader of the user's may use these columns otherwise.
+        return False
+    return True
+
+
+def _open(path: str, template: str) -> Clip | Blob:
+    """Returns a clip, or the bytes of what may be an image."""
+    if template:
+        return open_clip(path, template=template)
+    try:
+        blob = find_blob(path)
+        if _image_format(blob)[0] not in ("jpeg", "png", "gif"):
+            images.image_size(blob)
+        return blob
+    except MediaError as error:
+        if error.kind in ("missing", "not_media"):
+            with contextlib.suppress(MediaError):
+                return open_clip(path)
+        raise
+
+
+def _image_format(blob: Blob) -> tuple[str, bytes | None]:
+    """Returns the format's name and how a whole file of it ends, or ("other", None)."""
+    head = blob.read(0, 4)
+    return next(((name, end) for name, (start, end) in _IMAGE_MARKS.items() if head.startswith(start)), ("other", None))
+
+
+def _survey_image(blob: Blob, result: Survey, deep: bool) -> tuple[tuple[int, int], Facts]:
+    height, width = images.image_size(blob, orient=False)
+    name, ending = _image_format(blob)
+    # A header does not show that a download broke off, but the last bytes raise the suspicion.
+    if deep or ending is None or blob.read(max(0, blob.size - len(ending))) != ending:
+        try:
+            images.read_image(blob, orient=False)
+        except MediaError as error:
+            result.damage = error if deep else None
+            raise
+    return (height, width), {"size": f"{width}x{height}", "image_format": name, "file_bytes": blob.size}
+
+
+def _clip_facts(clip: Clip, start: float, end: float) -> Facts:
+    info = clip.info
+    facts: Facts = {"duration_seconds": max(0.0, min(end, info.duration_seconds) - start)}
+    if isinstance(clip, FileClip):
+        facts["file_bytes"] = clip.blob.size
+    if info.has_video:
+        facts |= {"size": f"{info.width}x{info.height}", "video_codec": info.video_codec or "images"}
+        facts["fps"] = f"{round(info.fps, 2):g}" if info.constant_rate else "variable"
+    facts["audio_codec"] = info.audio_codec or "none"
+    if info.has_audio:
+        facts |= {"sample_rate": str(info.sample_rate), "channels": str(info.channels)}
+    return facts
+
+
+def _decode_clip(clip: Clip, start: float, end: float, result: Survey) -> None:
+    info, allowed = clip.info, limits.current()
+    piece = max(1, min(_PIECE_FRAMES, allowed.example_frames))
+    # The frame that is on screen at the start may have begun before it.
+    first = max(0, int(np.searchsorted(info.frame_seconds, start + TIME_SLACK_SECONDS, "right")) - 1)
+    frames = range(first, int(np.searchsorted(info.frame_seconds, end - TIME_SLACK_SECONDS)))
+    try:
+        for place in range(0, len(frames), piece):
+            for _ in clip.frames(frames[place : place + piece], size=(2, 2)):
+                pass
+    except MediaError as error:
+        result.damage = error
+    if not info.has_audio:
+        return
+    rate = info.sample_rate
+    piece = max(1, min(_PIECE_SECONDS * rate, allowed.example_bytes // np.float32().nbytes))
+    stop = round(min(end * rate, clip.audio_length(rate)))
+    try:
+        for sample in range(round(start * rate), stop, piece):
+            clip.audio(rate, sample, min(piece, stop - sample))
+    except MediaError as error:
+        result.sound_damage = error

@@ -1,0 +1,106 @@
+"""`mmpre demo`: makes a little data, exports and reads it, and previews every family on it, all offline."""
+
+import os
+import shlex
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmpre import storage
+from mmpre.errors import ConfigError
+from mmpre.jobs.demo import demo_data
+from mmpre.jobs.preview import page as preview_page
+from mmpre.jobs.preview.samples import Sample
+from mmpre.jobs.requests import Request
+from mmpre.jobs.write import writer
+from mmpre.jobs.write.export import Export
+from mmpre.ops.text.vocabularies import write_byte_tokenizer
+from mmpre.pipeline.exports import read
+
+_MARKER = ".mmpre-demo"
+_TOKENIZER = "byte_tokenizer.json"
+_EXAMPLES = 2
+_READ_EPOCHS = 9
+
+
+def run(out: str) -> None:
+    """Runs the demo in the folder `out`, and prints what it does."""
+    folder = _claim(out)
+    print(f"1. Making clips, pictures and their manifests in {folder}", flush=True)
+    _make_data(folder)
+    print("2. Exporting av_sync, and reading it back", flush=True)
+    _export(folder)
+    print("3. Running every family", flush=True)
+    bindings = {
+        "kinetics": f"NUM_CLASSES={len(demo_data.SHAPES)}",
+        "molmo": f"TOKENIZER={str(folder / _TOKENIZER)!r}",
+        "refcoco": f"TOKENIZER={'clip-' + str(folder / 'clip_merges.txt')!r}",
+    }
+    manifests = dict.fromkeys(("av_sync", "kinetics", "videomae"), "clips.csv")
+    manifests |= {"molmo": "captions.jsonl", "image_boxes": "instances.json", "refcoco": "referring.jsonl"}
+    sections = []
+    for recipe, manifest in manifests.items():
+        own = [bindings[recipe]] if recipe in bindings else []
+        sample = Sample(recipe, "train", count=_EXAMPLES, manifest=folder / manifest, bindings=own)
+        sections.append(preview_page.render(sample))
+        print(f"   {recipe:<12}{_shapes(sample.specs)}", flush=True)
+    page = folder / "preview.html"
+    preview_page.write(str(page), sections)
+
+    clips, captions = (["--manifest", str(folder / manifests[recipe])] for recipe in ("av_sync", "molmo"))
+    packed = ["--gin", bindings["molmo"], "--gin", "recipe.pack=@pack_sequences"]
+    print(f"\nSee what the models get: {page.absolute().as_uri()}\n\nThen copy a manifest for your own data, or try:")
+    for words in (
+        ["list"],
+        ["check", "av_sync", *clips],
+        ["preview", "ssv2", *clips, "--split", "test", "--out", str(folder / "views.html")],
+        ["preview", "molmo", *captions, *packed, "--out", str(folder / "packed.html")],
+    ):
+        print(" ".join(["  mmpre", *map(_quoted, words)]))
+
+
+def _quoted(word: str) -> str:
+    """Quotes a word for the shell; in double quotes where they are safe, as a binding's own quotes then stay plain."""
+    return f'"{word}"' if "'" in word and not set(word) & set('"$`\\!') else shlex.quote(word)
+
+
+def _claim(out: str) -> Path:
+    """Returns the folder, once it is known to be the demo's own."""
+    if storage.is_remote(out):
+        raise ConfigError(f"The demo runs offline, so --out must be a local folder, not {out}.")
+    folder = Path(os.path.expanduser(out))
+    if folder.exists() and not (folder / _MARKER).exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ConfigError(f"{folder} exists, and the demo did not make it. Name a new or empty folder with --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    return folder
+
+
+def _make_data(folder: Path) -> None:
+    """Writes the files that are missing. One that is there stays, since the user may have edited it."""
+    for name, make in demo_data.files().items():
+        if not (folder / name).exists():
+            with storage.write_atomic(str(folder / name)) as file:
+                file.write(make())
+    if not (folder / _TOKENIZER).exists():
+        write_byte_tokenizer(str(folder / _TOKENIZER))
+
+
+def _export(folder: Path) -> None:
+    request = Request.resolve("av_sync", "test", manifest=str(folder / "clips.csv"))
+    out = str(folder / "export")
+    outcome = writer.run(Export(request, compact=True), out, overwrite=True)
+    print(f"   {out} holds {outcome.shards.records} examples of the test split", flush=True)
+    with read(out, batch_size=_EXAMPLES, epochs=_READ_EPOCHS, prefetch=0) as stream:
+        next(stream)  # The first batch also builds the pipeline.
+        start = time.perf_counter()
+        count = sum(int(batch["valid"].sum()) for batch in stream)
+        seconds = time.perf_counter() - start
+    print(f"   {_shapes(stream.element_spec)}\n   Read {count} examples at {count / seconds:.1f} a second", flush=True)
+
+
+def _shapes(specs: Mapping[str, Any]) -> str:
+    """Describes a batch's two largest features."""
+    largest = sorted(specs.items(), key=lambda item: (-item[1].shape.num_elements(), item[0]))[:2]
+    return ", ".join(f"{key} {spec.dtype.name} {spec.shape.as_list()}" for key, spec in largest)

@@ -1,0 +1,1 @@
+"""`mmpre preview`."""

@@ -1,0 +1,1 @@
+"""`mmpre export` and `mmpre cache`, and the shard writer that they share."""

@@ -1,0 +1,143 @@
+"""`mmpre export`: a recipe's finished examples as shards. Record n is row n % rows of epoch n // rows."""
+
+import dataclasses
+import math
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mmpre import startup
+from mmpre.core import kernels
+from mmpre.errors import ConfigError, check_choice
+from mmpre.jobs.requests import Request
+from mmpre.pipeline import batching, feed
+from mmpre.pipeline.caches import class_facts, row_facts
+from mmpre.pipeline.config import Config
+from mmpre.pipeline.handover import to_numpy
+from mmpre.pipeline.order import Slots
+from mmpre.pipeline.recipe import Recipe, without_autograph
+from mmpre.pipeline.stream import Options
+from mmpre.records.encodings import ENCODINGS
+from mmpre.records.shards import Record, ShardSet
+
+_SHARD_BYTES = 256 << 20
+_MAX_SHARD_RECORDS = 1000
+_NOT_STORED = ("error", "slot", "dropped")
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """The job that writes an export.
+
+    Attributes:
+        epochs: How many differently augmented copies of each training row to store.
+        compact: Whether to store the video before its last step, as unsegmented uint8.
+        format: "tfrecord" or "tar".
+    """
+
+    request: Request
+    epochs: int = 1
+    compact: bool = False
+    format: str = "tfrecord"
+
+    def __post_init__(self) -> None:
+        check_choice("format", self.format, ENCODINGS)
+        if self.epochs < 1 or (self.epochs > 1 and self.request.split != "train"):
+            raise ConfigError(f"--epochs is {self.epochs}, but must be at least 1, and above 1 only for training.")
+
+    def plan(self, out: str) -> ShardSet:
+        request, rows, recipe = self.request, self.request.member.rows, self.request.member.recipe
+        if recipe.pack_window:
+            raise ConfigError("A packed stream has no end, so it cannot be exported. Use `mmpre cache` instead.")
+        features = self._features()
+        if self.compact:
+            batching.check_compact(recipe)
+        batch_config, batch_modules = self._batch_steps()
+        facts = {name: repr(getattr(self, name)) for name in ("epochs", "compact", "format")}
+        facts |= {"split": request.split, "seed": str(request.seed), **row_facts(rows), **recipe.facts()}
+        facts |= class_facts(rows.class_names)
+        details = {
+            "recipe": request.task,
+            "features": features,
+            "seed": request.seed,
+            "epochs": self.epochs,
+            "finish": recipe.finish.to_json() if self.compact and recipe.finish else None,
+            "batch_config": batch_config,
+            "batch_modules": batch_modules,
+            "manifest": rows.manifest,
+            "root": rows.root,
+            "class_names": list(rows.class_names),
+        }
+        shard_records = int(np.clip(_SHARD_BYTES // self.record_bytes(), 1, _MAX_SHARD_RECORDS))
+        return ShardSet(
+            out, "export", request.split, self.format, len(rows) * self.epochs, shard_records, facts, details
+        )
+
+    def _batch_steps(self) -> tuple[str, list[str]]:
+        """Returns the steps that are left to the reader, as a gin file, and the user's modules that define them.
+
+        They are built here, since a mistake that showed only on reading would cost the whole export.
+        """
+        recipe = self.request.member.recipe
+        if not recipe.steps["batch"]:
+            return "", []
+        batches = batching.stack(self._examples([]), Options.batch_size, None, 1)
+        batches = batches.map(without_autograph(lambda batch: {**batch, "seed": tf.zeros([2], tf.int64)}))
+        recipe.batches(batches, 1)
+        # Built by themselves, they call nothing that the reader can do without.
+        alone = Recipe(Config((), [self.request.config]), recipe.split, batch_only=True)
+        alone.batches(batches, 1)
+        return alone.config.excerpt()
+
+    def record_bytes(self) -> int:
+        specs = self._features().values()
+        return sum(64 + math.prod(spec["shape"]) * tf.as_dtype(spec["dtype"]).size for spec in specs)
+
+    def _features(self) -> dict[str, dict[str, Any]]:
+        specs = self._examples([]).element_spec
+        batching.check_static(specs)
+        return {
+            key: {"dtype": spec.dtype.name, "shape": spec.shape.as_list()}
+            for key, spec in sorted(specs.items())
+            if key not in _NOT_STORED
+        }
+
+    def _examples(self, numbers: Sequence[range]) -> tf.data.Dataset:
+        member, threads = self.request.member, startup.default_threads()
+        edges = np.cumsum([0, *map(len, numbers)])
+        starts = np.array([each.start for each in numbers], np.int64)
+
+        def columns(places: range) -> feed.Columns:
+            slots = np.arange(places.start, places.stop)
+            ranges = np.searchsorted(edges, slots, side="right") - 1
+            epochs, rows = np.divmod(starts[ranges] + slots - edges[ranges], len(member.rows))
+            return member.columns(Slots(slots, np.zeros_like(slots), rows, epochs), self.request.seed)
+
+        with tf.device("CPU:0"):
+            examples = member.recipe.examples(
+                feed.by_chunks(columns, range(edges[-1]), 1), feed.calls_in_flight(threads)
+            )
+            return feed.with_threads(examples if self.compact else member.recipe.finished(examples, threads), threads)
+
+    def records(self, numbers: Sequence[range]) -> Generator[Record, None, None]:
+        rows = self.request.member.rows
+        examples = iter(self._examples(numbers))
+        for slot, number in enumerate(number for each in numbers for number in each):
+            with kernels.translated_errors():
+                example = next(examples, None)
+            if example is None or example["slot"] != slot:
+                raise ConfigError(batching.LOST_SLOTS)
+            row, cause = number % len(rows), to_numpy(example["error"]).item()
+            entry = {name: rows.columns[name][row] for name in ("id", "path")}
+            entry |= {"line": int(rows.lines[row]), "error": cause}
+            features = {
+                key: np.array(tensor.numpy(), object) if tensor.dtype == tf.string else to_numpy(tensor)
+                for key, tensor in sorted(example.items())
+                if key not in _NOT_STORED and not cause
+            }
+            yield Record(ENCODINGS[self.format].encode(number, features) if features else [], entry)
+
+    def side_files(self, shards: ShardSet) -> dict[str, str]:
+        return {"config.gin": self.request.member.recipe.config.operative_text(), "COMPLETED": ""}

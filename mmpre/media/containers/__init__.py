@@ -1,0 +1,1 @@
+"""Media containers: opening them, listing and fetching their packets, and finding damage."""

@@ -1,0 +1,74 @@
+"""Builds the index of a video or sound file."""
+
+from typing import Any
+
+from av.stream import Disposition
+
+from mmpre.errors import MediaError
+from mmpre.media.audio.audio_index import index_audio
+from mmpre.media.blobs import Blob, BlobFile, check_not_empty
+from mmpre.media.containers import truncation
+from mmpre.media.containers.ffmpeg import open_container
+from mmpre.media.containers.scanner import NO_STAMP, Scan, scan
+from mmpre.media.index import Index
+from mmpre.media.video.video_index import index_video
+
+_NOT_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
+
+
+def build_index(blob: Blob, *, with_sound: bool = True) -> Index:
+    """Returns the index of a file's main video and sound. Raises MediaError unless the file is whole.
+
+    Without `with_sound`, a video's index leaves its sound out.
+    """
+    check_not_empty(blob)
+    file = BlobFile(blob)
+    truncation.check_structure(file)
+    with open_container(file) as container:
+        format_name = container.format.name
+        picture = _main_stream([stream for stream in container.streams.video if not stream.disposition & _NOT_VIDEO])
+        sound = _main_stream(list(container.streams.audio))
+        audio_fault = ""
+        with_sound = with_sound or picture is None
+        if not with_sound and format_name not in truncation.DURATION_SLACK_SECONDS:  # That duration may be the sound's.
+            sound = None
+        if picture is not None and picture.codec_context is None:
+            raise MediaError(blob.name, _unsupported("video"), "unsupported")
+        if sound is not None and sound.codec_context is None:
+            sound, audio_fault = None, _unsupported("sound")
+        streams = [stream for stream in (picture, sound) if stream is not None]
+        scans = {found.stream.type: found for found in scan(file, container, streams)} if streams else {}
+        if not scans:
+            cause = audio_fault or "holds neither frames nor sound. Download it again, or leave it out."
+            raise MediaError(blob.name, cause, "unsupported" if audio_fault else "empty")
+        found_seconds = max(map(_end_seconds, scans.values()))
+        truncation.check_duration(file, format_name, (container.duration or 0) / 1e6, found_seconds)
+        video = audio = origin_seconds = None
+        if "video" in scans:
+            video, origin_seconds = index_video(file, scans["video"], format_name)
+        if "audio" in scans and with_sound:
+            try:
+                audio = index_audio(blob, scans["audio"], format_name, origin_seconds)
+            except MediaError as error:
+                if video is None or error.kind != "corrupt":
+                    raise
+                audio_fault = error.cause
+    return Index(video, audio, audio_fault)
+
+
+def _main_stream(streams: list[Any]) -> Any:
+    """Returns the first stream that is marked as the default, or else the first."""
+    streams = [stream for stream in streams if stream.time_base]
+    return min(streams, key=lambda stream: not stream.disposition & Disposition.default, default=None)
+
+
+def _unsupported(what: str) -> str:
+    return f"has {what} in a codec that PyAV cannot decode. Convert it, for example to H.264 and AAC."
+
+
+def _end_seconds(found: Scan) -> float:
+    last = int(found.pts.argmax())
+    if found.pts[last] == NO_STAMP:
+        return float("inf")
+    step = int(found.durations[last]) or int(found.pts[last]) // max(1, len(found.pts) - 1)
+    return float((int(found.pts[last]) + step) * found.stream.time_base)

@@ -1,0 +1,32 @@
+"""The kernel that plans the image recipes: sizes from headers, with no pixel read."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mmpre.core.kernels import kernel
+from mmpre.media import images
+from mmpre.ops.decoding import read_or_placeholder
+from mmpre.sources.rows import PATH_SEPARATOR
+
+
+def split_paths(cell: str) -> list[str]:
+    """Returns the files that a row's `path` names: none, one or several."""
+    return cell.split(PATH_SEPARATOR) if cell else []
+
+
+def probe_sizes(paths: Any, error: Any, *, orient: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns int32 [images, 2], the (height, width) of each file in a row's `path`, and the error.
+
+    With an error there are no sizes. `orient` turns the images as their EXIF data says.
+    """
+    return _probe(error, paths, orient, returns=[tf.TensorSpec([None, 2], tf.int32), tf.TensorSpec([], tf.string)])
+
+
+@kernel("probe_images")
+def _probe(error: str, cell: str, orient: bool) -> tuple[np.ndarray, str]:
+    sizes, error = read_or_placeholder(
+        error, lambda: [images.image_size(path, orient=orient) for path in split_paths(cell)], list
+    )
+    return np.array(sizes, np.int32).reshape(-1, 2), error

@@ -1,0 +1,54 @@
+"""From uint8 pixels to the normalised floats that models take, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mmpre.errors import ConfigError
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+LAYOUTS = ("tchw", "cthw", "thwc")
+
+PerChannel = float | Sequence[float]
+
+
+def to_unit(pixels: Any, dtype: Any = tf.float32) -> tf.Tensor:
+    """Divides levels 0..255 by 255, in float32 or float16."""
+    return _divide(tf.cast(pixels, dtype), tf.constant(255, dtype))
+
+
+def normalize(pixels: Any, mean: PerChannel, std: PerChannel, *, axis: int = -1) -> tf.Tensor:
+    """Returns (x - mean) / std along the channel axis. Constants and both results are rounded to the input's dtype."""
+    pixels = tf.convert_to_tensor(pixels)
+    return _divide(pixels - _along(mean, pixels, axis), _along(std, pixels, axis))
+
+
+def unnormalize(pixels: Any, mean: PerChannel, std: PerChannel, *, axis: int = -1) -> tf.Tensor:
+    """Inverts `normalize`."""
+    pixels = tf.convert_to_tensor(pixels)
+    return pixels * _along(std, pixels, axis) + _along(mean, pixels, axis)
+
+
+# In a graph, TensorFlow rewrites `x / constant` as a multiplication, which rounds differently. It leaves this op alone.
+_divide = tf.math.divide_no_nan
+
+
+def _along(values: PerChannel, pixels: tf.Tensor, axis: int) -> tf.Tensor:
+    if not pixels.dtype.is_floating:
+        raise ConfigError(f"Normalisation takes floats in 0..1, not {pixels.dtype.name}. Apply to_unit first.")
+    trailing = (axis if axis < 0 else axis - pixels.shape.rank) * -1 - 1
+    return tf.constant(np.reshape(values, [-1] + [1] * trailing), pixels.dtype)
+
+
+def normalization_table(mean: PerChannel, std: PerChannel, dtype: Any = tf.float32) -> np.ndarray:
+    """Returns [3, 256]: what `to_unit` and `normalize` make of each level of each channel."""
+    if np.size(mean) not in (1, 3) or np.size(std) not in (1, 3) or not np.all(std):
+        raise ConfigError(f"mean {mean} and std {std} must each be one number or three, and std must not be 0.")
+    with tf.init_scope():  # Eagerly, even while a graph is being traced.
+        levels = tf.tile(tf.range(256)[None], [3, 1])
+        return normalize(to_unit(levels, dtype), mean, std, axis=0).numpy()

@@ -1,0 +1,1 @@
+"""Streams and recipes in other libraries' terms: seqio and CLU."""

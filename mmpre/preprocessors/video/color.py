@@ -1,0 +1,41 @@
+"""Training steps that change the colours of `video`, [..., T, H, W, 3]."""
+
+import tensorflow as tf
+
+from mmpre.core.setting_checks import is_on
+from mmpre.core.steps import Example, step
+from mmpre.ops.image import color
+
+
+@step("tensor", only="training")
+def distort_color(
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    jitter_probability: float = 0.0,
+    gray_probability: float = 0.0,
+    strength: float = 1.0,
+) -> Example:
+    """Sometimes jitters brightness, contrast, saturation and hue, in a random order, and then sometimes greys.
+
+    It draws once per segment after `segment_video`, else once per clip. Factors are within 1 ± 0.8 * `strength`, and
+    the hue turns by up to 0.2 * `strength` of its circle.
+    """
+    if not is_on(jitter_probability) | is_on(gray_probability):
+        return example
+    draws = color.draw_distortion(
+        seed,
+        tf.shape(example["video"])[:-4],
+        jitter_probability=jitter_probability,
+        gray_probability=gray_probability,
+        strength=strength,
+    )
+    return {**example, "video": color.distort(example["video"], draws)}
+
+
+@step("tensor", only="training")
+def jitter_color_per_frame(example: Example, *, seed: tf.Tensor, strength: float = 1.0) -> Example:
+    """Jitters every frame as `distort_color` does, each with its own draw."""
+    frames = tf.shape(example["video"])[:-3]
+    draws = color.draw_distortion(seed, frames, jitter_probability=1.0, gray_probability=0.0, strength=strength)
+    return {**example, "video": color.distort(example["video"], draws)}

@@ -1,0 +1,211 @@
+"""Lists of labelled clips: the general forms, and those of Something-Something, Kinetics and UCF101."""
+
+import functools
+import itertools
+import os
+import re
+import string
+from collections.abc import Iterable
+
+import numpy as np
+
+from mmpre import storage
+from mmpre.errors import ConfigError, ManifestError, check_choice, suggest
+from mmpre.sources import filenames
+from mmpre.sources.formats.registry import Path, open_table
+from mmpre.sources.labels import Classes, Labels, class_fields, infer_classes, label_ids, read_classes
+from mmpre.sources.problems import logger, show
+from mmpre.sources.rows import Rows
+from mmpre.sources.saved_settings import with_saved_settings
+from mmpre.sources.table import ColumnMap, Table, objects, whole_number
+
+_COLUMNS = ("path", "id", "label", "split", "start_seconds", "end_seconds", "frame_count")
+_KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
+_FORMS = ("general", "something_something", "kinetics", "ucf101")
+
+_CLASS_FILES = {
+    "something_something": ("labels.json", "something-something-v2-labels.json"),
+    "ucf101": ("classInd.txt",),
+}
+_UCF_LIST = re.compile(r"(train|test)list[0-9]+\.txt", re.IGNORECASE)
+_UCF_PATH = re.compile(r"\w+[/\\]v_\w+_g[0-9]+_c[0-9]+\.avi")
+# How the usual download scripts lay out Kinetics. Either way, a file holds just the ten seconds.
+_KINETICS_LAYOUTS = [
+    folder + name
+    for name in ("{youtube_id}_{time_start:06}_{time_end:06}", "{youtube_id}")
+    for folder in ("", "{label}/", "{label_}/", "{split}/", "{split}/{label}/", "{split}/{label_}/")
+]
+
+
+@with_saved_settings
+def read_clips(
+    manifest: Path,
+    *,
+    split: str,
+    root: Path | None = None,
+    labels: Labels | None = None,
+    columns: ColumnMap | None = None,
+    form: str | None = None,
+    path_template: str | None = None,
+) -> Rows:
+    """Reads one split of a list of videos or frame folders.
+
+    Args:
+        manifest: A general form, a `path label` or `folder count label` list, or a published list.
+        split: The split to keep, if the manifest has a `split` column.
+        root: What relative paths are joined to; by default the manifest's folder.
+        labels: A class list: a file, or the names in order. Without one, text labels are numbered in sorted order.
+        columns: The manifest's names for the columns, such as {"path": "video"}.
+        form: "general", "something_something", "kinetics" or "ucf101". By default it is told from the content.
+        path_template: Makes each path from the row's columns, such as "{label}/{youtube_id}.mp4".
+
+    Returns:
+        `id`, `path`; `start_seconds`, `end_seconds` (float64, NaN if absent); `label`, `frame_count` (int64, -1 if
+        absent).
+    """
+    if form is not None:
+        check_choice("form", form, _FORMS)
+    table = open_table(manifest, root, headings=_COLUMNS + _KINETICS_COLUMNS, columns=columns, media="clips")
+    if not table.layout.has_header and not any((columns or {}).values()):
+        _name_list_columns(table)
+    table.map_columns(_COLUMNS, columns)
+    form = form or _recognise(table, labels)
+    if labels is None and table.layout.form != "folder":
+        labels = filenames.first_present(storage.parent(table.manifest), _CLASS_FILES.get(form, ()))
+    classes = None if labels is None else read_classes(labels)
+
+    if form == "kinetics":
+        path_template = _read_kinetics(table, path_template)
+    elif path_template:
+        table.cells["path"] = _fill_template(path_template, table)
+    if form == "something_something":
+        _read_something_something(table)
+    table.check_columns(_COLUMNS, columns, required=["path"])
+    if form == "ucf101":
+        _read_ucf101(table, classes)
+
+    # UCF101 orders its classes regardless of case, and a test list must agree with the numbers in a training list.
+    classes = classes or infer_classes(table, ignore_case=form == "ucf101")
+    table = table.select(split)
+    paths = table.paths()
+    ids = label_ids(table, classes, first_number=int(form == "ucf101"))
+    unlabelled = table.text("label") == ""
+    if unlabelled.any() and not unlabelled.all():
+        first = unlabelled.argmax()
+        logger.warning(
+            "%s:%d: %s has no label, though other rows do. Such rows (%d here) get -1, and are bad where a recipe "
+            "trains on labels.",
+            table.manifest,
+            table.lines[first],
+            show(paths[first]),
+            unlabelled.sum(),
+        )
+    values = {"id": table.ids(paths), "path": paths, "label": ids, "frame_count": table.counts("frame_count")}
+    # Only a UCF101 list can look like another form once it has lost rows or its name.
+    settled = form if form == "ucf101" or _has_ucf_paths(table) else None
+    return table.rows(values | table.time_range(), **class_fields(classes, form=settled, path_template=path_template))
+
+
+def _name_list_columns(table: Table) -> None:
+    counted = len(table.cells) == 3 and any(map(whole_number, table.cells["2"][:100]))
+    table.name_columns(*(["path", "frame_count", "label"] if counted else ["path", "label"][: len(table.cells)]))
+    if "label" in table and all(map(filenames.is_media, table.cells["label"][:100])):
+        raise ManifestError(
+            f"{table.manifest}:{table.lines[0]}: has a file name where the label belongs. Add a header row that names "
+            "the columns, and put paths that hold the separator in quotation marks."
+        )
+
+
+def _has_ucf_paths(table: Table) -> bool:
+    return not table.layout.has_header and "path" in table and all(map(_UCF_PATH.fullmatch, table.cells["path"]))
+
+
+def _recognise(table: Table, labels: Labels | None) -> str:
+    if "path" not in table:
+        if all(name in table for name in _KINETICS_COLUMNS):
+            return "kinetics"
+        return "something_something" if "template" in table or list(table.cells) == ["id"] else "general"
+    official = not table.layout.has_header and bool(_UCF_LIST.fullmatch(os.path.basename(table.manifest)))
+    if not official and not _has_ucf_paths(table):
+        return "general"
+    written = table.text("label")
+    numbers = set(map(whole_number, set(written)))
+    if 0 in numbers:  # Toolboxes rewrite these lists to count from 0.
+        return "general"
+    has_classes = labels is not None or filenames.first_present(storage.parent(table.manifest), _CLASS_FILES["ucf101"])
+    if not (official or has_classes or "label" not in table or 101 in numbers):
+        logger.warning(
+            "%s: is read as a UCF101 list, whose labels count from 1. If they count from 0, set the reader's `form` "
+            "to 'general'.",
+            table.manifest,
+        )
+    return "ucf101"
+
+
+def _read_ucf101(table: Table, classes: Classes | None) -> None:
+    """Takes labels from the class folders where they are needed (test lists) or can be checked (a class list)."""
+    folders = objects(os.path.basename(os.path.dirname(path)) for path in table.paths())
+    if "label" not in table or (classes and all(classes.find(name) is not None for name in set(folders))):
+        table.cells["label"] = folders
+
+
+def _read_something_something(table: Table) -> None:
+    """The class is the template; `label` is the template with its blanks filled in."""
+    if "path" not in table and "id" in table:
+        table.cells["path"] = table.cells["id"]
+    if "template" in table:
+        table.cells["label"] = objects(text.replace("[", "").replace("]", "") for text in table.text("template"))
+
+
+def _read_kinetics(table: Table, path_template: str | None) -> str:
+    """Adds `id` and `path`. Returns the path template: the one given, or the usual layout that fits the files."""
+    table.check_columns([*_COLUMNS, *_KINETICS_COLUMNS], None, required=_KINETICS_COLUMNS)
+    table.paths("youtube_id")
+    for name in _KINETICS_COLUMNS[1:]:
+        table.reject(table.counts(name) < 0, "bad_range", f"`{name}` is empty.", "Write it in whole seconds.")
+    if path_template is None:
+        sample = table.where(np.isin(np.arange(len(table)), filenames.sample_rows(len(table))))
+        fitting = (
+            layout
+            for layout in _KINETICS_LAYOUTS
+            if all(field.rstrip("_") in table for field in _fields(layout))
+            and any(
+                filenames.is_present(table.root, path, filenames.VIDEO_SUFFIXES[:3])
+                for path in _fill_template(layout, sample)
+            )
+        )
+        path_template = next(fitting, _KINETICS_LAYOUTS[0])
+    clips = _fill_template(_KINETICS_LAYOUTS[0], table)
+    table.cells.setdefault("id", clips)
+    table.cells["path"] = clips if path_template == _KINETICS_LAYOUTS[0] else _fill_template(path_template, table)
+    del table.cells["time_start"], table.cells["time_end"]
+    return path_template
+
+
+def _fields(template: str) -> list[str]:
+    return [field for _, field, _, _ in string.Formatter().parse(template) if field is not None]
+
+
+def _fill_template(template: str, table: Table) -> np.ndarray:
+    """Returns the template filled in from each row. `{label_}` is `{label}` with underscores for spaces."""
+    pieces: list[Iterable[str]] = []
+    try:
+        for literal, field, spec, _ in string.Formatter().parse(template):
+            pieces.append(itertools.repeat(literal, len(table)))
+            if field is None:
+                continue
+            if field.removesuffix("_") not in table:
+                raise ValueError(f"it has no column {field!r}. {suggest(field, table.cells)}")
+            cells = table.text(field.removesuffix("_"))
+            written = functools.partial(_format_cell, spec=spec, underscores=field.endswith("_"))
+            pieces.append(map(functools.cache(written), cells) if spec or field.endswith("_") else cells)
+        return objects(map("".join, zip(*pieces, strict=True)))
+    except ValueError as error:
+        raise ConfigError(f"`path_template` {template!r} does not fit {table.manifest}: {error}") from None
+
+
+def _format_cell(cell: str, *, spec: str | None, underscores: bool) -> str:
+    """A format such as `:06` pads a number, and leaves other text alone."""
+    whole = whole_number(cell) if spec else None
+    text = cell if whole is None else format(whole, spec or "")
+    return text.replace(" ", "_") if underscores else text

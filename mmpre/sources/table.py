@@ -1,0 +1,376 @@
+"""A manifest's cells by column, and the checked conversions that all readers share."""
+
+import ast
+import contextlib
+import dataclasses
+import difflib
+import itertools
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mmpre import limits
+from mmpre.errors import ConfigError, ManifestError, suggest
+from mmpre.sources.formats.text import load_json
+from mmpre.sources.problems import EmptySplitError, Problem, RowError, logger, report, show
+from mmpre.sources.rows import SPLITS, Layout, Rows, canonical_split
+from mmpre.sources.webdataset.tar_rows import Places
+
+# A reader's name for a column -> the manifest's name for it, its number from 1, or None to ignore it.
+ColumnMap = Mapping[str, str | int | None]
+
+_SPLIT_NAMES = {
+    **{name: name for name in SPLITS},
+    **dict.fromkeys(["val", "valid", "validate", "dev"], "validation"),
+    **dict.fromkeys(["testing", "testa", "testb", "testc", "testab", "testbc", "testac"], "test"),
+    "training": "train",
+}
+# What people call the optional columns. Ignoring one of these changes the examples, so it is never done in silence.
+_OTHER_NAMES = {
+    "label": ("class", "class_id", "class_name", "category", "action", "label_id", "label_name", "target"),
+    "offset_sec": ("offset", "offset_s", "offset_ms"),
+    "vstart_sec": ("vstart", "v_start", "video_start"),
+}
+_ABSENT = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
+_TOTALS = ("total", "totals", "total:", "grand total", "sum")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
+_CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_SPREADSHEET_DAMAGE = re.compile(r"#(NAME\?|REF!|VALUE!|N/A)|[0-9][.,][0-9]+E\+[0-9]+")
+_STRUCTURE = re.compile(r"[\[{]")
+_TEXT_LIST = re.compile(r"\[[\[\s]*[\"']|\[\]$")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def objects(values: Iterable[Any]) -> np.ndarray:
+    """Returns a 1-D object array, even of lists."""
+    return np.fromiter(values, dtype=object)
+
+
+def column_name(heading: object) -> str:
+    """Returns a heading as readers spell it: "Start Seconds " is "start_seconds"."""
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", str(heading)).lower()))
+
+
+def split_name(text: str) -> str | None:
+    """Returns "train", "validation" or "test" for the ways that manifests and folders spell them, else None."""
+    return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", text).lower())
+
+
+def _names_splits(column: np.ndarray) -> bool:
+    """Says whether a column divides the rows among splits."""
+    if not (len(column) and isinstance(column[0], str) and split_name(column[0])):
+        return False
+    return len({split_name(text) for text in {cell for cell in column if isinstance(cell, str)}} - {None}) > 1
+
+
+def mistyped(name: str, valid: Iterable[str]) -> str | None:
+    """Returns the valid name of which `name` looks like a slip. "height" is none of "weight", nor "idx" of "id"."""
+    alike = [other for other in valid if len(other) > 2 and other[0] == name[:1] and not name.startswith(f"{other}_")]
+    swapped = [other for other in alike if sorted(other) == sorted(name)]
+    return next(iter(swapped or difflib.get_close_matches(name, alike, n=1, cutoff=0.8)), None)
+
+
+def whole_number(text: str) -> int | None:
+    """Returns the integer in "12", or in "12.0" or "1.2e+01" as pandas and NumPy write it; else None."""
+    text = unicodedata.normalize("NFKC", text).strip().lower()
+    if re.fullmatch(r"[+-]?[0-9]{1,18}(,0{1,2})?", text):
+        return int(text.partition(",")[0])
+    is_whole = _NUMBER.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 2**53
+    return int(float(text)) if is_whole else None
+
+
+def as_text(value: Any) -> str:
+    """Returns a JSON string or number as trimmed text with composed accents, and null as ""."""
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise RowError("bad_text", f"{show(value)} is not valid Unicode.", "Write it in UTF-8.")
+        return unicodedata.normalize("NFC", value.strip())
+    if not isinstance(value, int | float | None):
+        raise RowError("bad_row", f"{show(value)} stands where one value belongs.", "Write text or a number.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None or value != value else str(value)
+
+
+def as_path(value: Any) -> str:
+    """Returns a file's name with forward slashes."""
+    path = as_text(value)
+    if not path:
+        raise RowError("bad_path", "the row names no file.", "Fill in its path, or delete the row.")
+    if _CONTROL.search(path):
+        cause = f"the path {show(path)} holds a line break, tab or other control character."
+        raise RowError("bad_path", cause, "Look for a stray quotation mark or a mix of separators.")
+    if _SPREADSHEET_DAMAGE.fullmatch(path):
+        cause = f"the path is {show(path)}: a spreadsheet took the name for a formula or a number."
+        raise RowError("bad_path", cause, "Import that column as text, and save it again.")
+    return path.replace("\\", "/")
+
+
+@dataclasses.dataclass(eq=False)
+class Table:
+    """The rows of a manifest in any general form, not yet interpreted.
+
+    A conversion that meets a bad cell reports the row, which raises unless problems are being collected. Then the row
+    gets a placeholder, and `rows` leaves it out.
+
+    Attributes:
+        manifest: The file or folder, for messages.
+        root: What relative paths are joined to.
+        cells: Object arrays of one length, by column name. Cells of a text file are trimmed str; others hold any JSON
+            value, and None where a row lacks the key.
+        lines: int64. Each row's line, or entry, from 1.
+        layout: How the manifest is written. Columns without a header are named "1", "2", ...
+        places: Where the members of the tars that have been read lie.
+        bad: bool. The rows that have been reported.
+    """
+
+    manifest: str
+    root: str
+    cells: dict[str, np.ndarray]
+    lines: np.ndarray
+    layout: Layout = dataclasses.field(default_factory=Layout)
+    places: Places = dataclasses.field(default_factory=Places)
+    bad: np.ndarray = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self.bad = np.zeros(len(self.lines), bool)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.cells
+
+    def where(self, keep: np.ndarray) -> "Table":
+        """Returns the rows at which the bool array `keep` is true."""
+        if keep.all():
+            return self
+        cells = {name: column[keep] for name, column in self.cells.items()}
+        table = dataclasses.replace(self, cells=cells, lines=self.lines[keep])
+        table.bad = self.bad[keep]
+        return table
+
+    def name_columns(self, *names: str) -> None:
+        """Names the columns of a table without a header, in order."""
+        if len(names) != len(self.cells):
+            raise ManifestError(
+                f"{self.manifest}: has {len(self.cells)} columns and no header, where {len(names)} are expected "
+                f"({', '.join(names)}). Add a header row that names the columns."
+            )
+        self.cells = dict(zip(names, self.cells.values(), strict=True))
+
+    def map_columns(self, known: Sequence[str], columns: ColumnMap | None) -> None:
+        """Gives columns the names that the user mapped them to."""
+        cells = dict(self.cells)
+        mapped = {}
+        for name, heading in (columns or {}).items():
+            if name not in known:
+                raise ConfigError(f"`columns` maps {name!r}, which this reader does not use. {suggest(name, known)}")
+            if heading is None:
+                cells.pop(name, None)
+                continue
+            source = column_name(heading)
+            if isinstance(heading, int) and 1 <= heading <= len(self.cells):
+                source = list(self.cells)[heading - 1]
+            if source not in self.cells:
+                raise ManifestError(f"{self.manifest}: has no column {heading!r}. {suggest(source, self.cells)}")
+            cells.pop(source, None)
+            mapped[name] = self.cells[source]
+        self.cells = cells | mapped
+
+    def check_columns(self, known: Sequence[str], columns: ColumnMap | None, *, required: Sequence[str]) -> None:
+        """Raises ManifestError for a missing column, or for one that looks like a known one, mistyped."""
+        others = [name for name in self.cells if name not in known]
+        absent = [name for name in known if name not in self and name not in (columns or {})]
+        for name in others:
+            if meant := mistyped(name, absent):
+                raise ManifestError(
+                    f"{self.manifest}: has a column {name!r}. Did you mean {meant!r}? Rename it, or set the reader's "
+                    f"`columns` to {{{meant!r}: {name!r}}}, or to {{{meant!r}: None}} to ignore it."
+                )
+        for name in required:
+            if name not in self:
+                likely = [*difflib.get_close_matches(name, others, n=1), *others, "my_column"][0]
+                raise ManifestError(
+                    f"{self.manifest}: has no column {name!r}, only {show(list(self.cells))}. Name one so, or set the "
+                    f"reader's `columns`, as in {{{name!r}: {likely!r}}}."
+                )
+        for name, meant in itertools.product(others, absent):
+            if name in _OTHER_NAMES.get(meant, ()) or (meant == "split" and _names_splits(self.cells[name])):
+                logger.warning(
+                    "%s: the column %r is ignored. To use it as %r, set the reader's `columns` to %r.",
+                    *(self.manifest, name, meant, {meant: name}),
+                )
+
+    def select(self, split: str) -> "Table":
+        """Returns the rows of a split: all of them, if there is no `split` column."""
+        split = canonical_split(split)
+        if "split" not in self:
+            return self
+        written = self.text("split")
+        names = {text: split_name(text) for text in dict.fromkeys(written)}
+        for text in [text for text, name in names.items() if name is None]:
+            if not text or mistyped(text.lower(), SPLITS):
+                self.reject(written == text, "bad_split", "the split is {}.", suggest(text, SPLITS), written)
+            else:
+                logger.warning("%s: the rows of split %s are in none of %s.", self.manifest, show(text), SPLITS)
+        if split not in names.values():
+            raise EmptySplitError(
+                f"{self.manifest}: has no rows in the split {split!r}, only in {show(sorted(names))}. "
+                "Choose one of those, or correct the `split` column."
+            )
+        chosen = {text for text, name in names.items() if name == split}
+        return self.where(np.fromiter(map(chosen.__contains__, written), bool, len(self)))
+
+    def reject(self, wrong: np.ndarray, kind: str, cause: str, remedy: str, *values: np.ndarray) -> None:
+        """Reports the rows at which `wrong` is true. Each `{}` in `cause` shows the row's cell of one of `values`."""
+        for row in np.flatnonzero(wrong & ~self.bad).tolist():
+            shown = [show(column[row : row + 1].tolist()[0]) for column in values]
+            self._report(row, RowError(kind, cause.format(*shown), remedy))
+
+    def _report(self, row: int, error: RowError) -> None:
+        self.bad[row] = True
+        path = self.cells["path"][row] if "path" in self else ""
+        if self.layout.form == "tar" and not isinstance(path, str):
+            path = path[0] if path else str(self.raw("id")[row])
+        path = path if isinstance(path, str) else ""
+        sample = path if self.layout.form == "tar" else ""
+        report(Problem(self.manifest, int(self.lines[row]), path, error.kind, error.cause, error.remedy, sample))
+
+    def map(self, convert: Callable[..., Any], *columns: Iterable[Any], placeholder: Any = "") -> np.ndarray:
+        """Returns `convert` of each row's cells, as an object array. Reports the rows at which it raises RowError."""
+        results = np.empty(len(self), object)
+        for row, cells in enumerate(zip(*columns, strict=True)):
+            try:
+                results[row] = convert(*cells)
+            except RowError as error:
+                results[row] = placeholder
+                self._report(row, error)
+        return results
+
+    def raw(self, name: str) -> np.ndarray:
+        """Returns a column as it was read; None throughout if the manifest lacks it."""
+        return self.cells[name] if name in self else np.full(len(self), None, object)
+
+    def structured(self, name: str, *, may_be_text: bool = False) -> np.ndarray:
+        """Returns a column of lists or objects, which a text file's cells hold as JSON or as pandas prints them.
+
+        With `may_be_text`, only a list of quoted strings counts: "[0.1, 0.4]" is then somebody's answer.
+        """
+        if self.layout.form != "delimited" or name not in self:
+            return self.raw(name)
+        start, depth = _TEXT_LIST if may_be_text else _STRUCTURE, limits.current().json_depth
+        return objects(_literal(cell, depth) if start.match(cell) else cell for cell in self.cells[name])
+
+    def text(self, name: str) -> np.ndarray:
+        """Returns a column of str, with "" for what is absent."""
+        if name not in self:
+            return np.full(len(self), "", object)
+        column = self.cells[name]
+        return column if self.layout.form == "delimited" else self.map(as_text, column)
+
+    def paths(self, name: str = "path") -> np.ndarray:
+        """Returns a column of file names, none of them empty. Names listed from a folder are kept exactly."""
+        if self.layout.form == "folder":
+            self.text(name)
+            return self.cells[name]
+        column = self.text(name)
+        if self.layout.form == "delimited" and len(self) > 1 and column[-1].lower() in _TOTALS:
+            last = np.arange(len(self)) == len(self) - 1
+            self.reject(last, "bad_row", "the last row, {}, looks like a sum.", "Delete it, or add a suffix.", column)
+        joined = "/".join(column)
+        if all(column) and joined.isprintable() and not any(mark in joined for mark in ("\\", "#", "E+")):
+            return column
+        return self.map(as_path, column)
+
+    def ids(self, paths: np.ndarray) -> np.ndarray:
+        """Returns the `id` column, with the path wherever it is absent."""
+        if "id" not in self:
+            return self.text("path") if self.layout.form == "folder" else paths
+        ids = self.text("id")
+        return np.where(ids == "", paths, ids)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Returns a column as finite float64, with NaN for what is absent. Takes decimal commas and H:MM:SS."""
+        if name not in self:
+            return np.full(len(self), np.nan)
+        column = self.text(name)
+        joined = "".join(column)
+        if joined.isascii() and "_" not in joined:  # Python would read "1_0" as 10.
+            try:
+                values = (column if all(column) else np.where(column == "", "nan", column)).astype(np.float64)
+                if not np.isinf(values).any():
+                    return values
+            except ValueError:
+                pass
+        commas = [cell for cell in column if "," in cell]
+        # Semicolons are the mark of a locale with decimal commas. Elsewhere, "1,500" needs a cell like "2,5" beside it.
+        decimal_comma = bool(commas) and (self.layout.delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)))
+        values = self.map(lambda cell: _number(name, cell, decimal_comma), column, placeholder=np.nan)
+        return values.astype(np.float64)
+
+    def counts(self, name: str) -> np.ndarray:
+        """Returns a column of whole numbers from 0 as int64, with -1 for what is absent."""
+        values = np.nan_to_num(self.numbers(name), nan=-1)
+        wrong = (values != np.floor(values)) | (values < -1) | (values >= 2**31)
+        self.reject(wrong, "bad_number", f"`{name}` is {{}}.", "Write a whole number from 0.", values)
+        return np.where(wrong, -1, values).astype(np.int64)
+
+    def time_range(self) -> dict[str, np.ndarray]:
+        """Returns `start_seconds` and `end_seconds`, float64, with NaN for an open end."""
+        for edge in ("start", "end"):
+            for name in (edge, f"{edge}_time", f"{edge}_sec", f"{edge}_ms", f"{edge}_frame", f"time_{edge}"):
+                if name in self and f"{edge}_seconds" not in self:
+                    logger.warning(
+                        "%s: the column %r is ignored. Ranges go by `%s_seconds`.", self.manifest, name, edge
+                    )
+        start, end = self.numbers("start_seconds"), self.numbers("end_seconds")
+        self.reject(start < 0, "bad_range", "the clip starts at {} s.", "Times count from 0.", start)
+        first = np.nan_to_num(start)
+        cause = "the clip ends at {} s, not after its start at {} s."
+        remedy = "If that column holds a duration, write start + duration in `end_seconds`."
+        self.reject(end <= first, "bad_range", cause, remedy, end, first)
+        return {"start_seconds": start, "end_seconds": end}
+
+    def rows(self, columns: Mapping[str, np.ndarray], **fields: Any) -> Rows:
+        """Returns the reader's result: `columns` without the bad rows. `fields` are further fields of Rows."""
+        files = [columns[name] for name in fields.get("file_columns", Rows.file_columns)]
+        self.places.add_named(self.root, files)
+        in_tars = self.map(self.places.look_up, *files) if self.places else None
+        good = ~self.bad if self.bad.any() else slice(None)
+        kept = {name: column[good] for name, column in columns.items()}
+        fields |= {"has_splits": "split" in self, "layout": self.layout}
+        rows = Rows(kept, self.lines[good], self.manifest, self.root, **fields)
+        return rows if in_tars is None else self.places.attach(rows, in_tars[good])
+
+
+def _literal(cell: str, max_depth: int) -> Any:
+    with contextlib.suppress(ValueError):
+        return load_json(cell, max_depth)
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return load_json(json.dumps(ast.literal_eval(cell)), max_depth)
+    return cell
+
+
+def _number(name: str, cell: str, decimal_comma: bool) -> float:
+    text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-")
+    if text in _ABSENT:
+        return math.nan
+    if decimal_comma and "." not in text:
+        text = text.replace(",", ".")
+    elif _THOUSANDS.fullmatch(text.replace(".", ",") if decimal_comma else text):
+        cause = f"`{name}` is {show(cell)}, in which the mark could stand for thousands or for decimals."
+        raise RowError("bad_number", cause, "Write the column with decimal points and no thousands marks.")
+    if name.endswith("_seconds") and (clock := _CLOCK.fullmatch(text)):
+        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
+        remedy = "Write one such as 1234.5, without units or thousands marks."
+        raise RowError("bad_number", f"`{name}` is {show(cell)}, which is not a number.", remedy)
+    return float(text)

@@ -1,0 +1,214 @@
+"""WebDataset tar shards to a table: the members that share a key, the name up to its first dot, are one row."""
+
+import dataclasses
+import functools
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from mmpre import limits, storage
+from mmpre.errors import ManifestError
+from mmpre.sources import filenames
+from mmpre.sources.formats import documents
+from mmpre.sources.formats.text import decode_text, load_json
+from mmpre.sources.problems import Problem, RowError, report, show
+from mmpre.sources.rows import Layout
+from mmpre.sources.table import ColumnMap, Table, column_name, split_name
+from mmpre.sources.webdataset import tar_index
+from mmpre.sources.webdataset.tar_rows import Places
+from mmpre.sources.webdataset.tar_scanner import MAX_TEXT_BYTES, TEXT_SUFFIXES, Member
+
+# A sample's members, by what follows the key and its dot, in lower case.
+Sample = dict[str, Member]
+
+# The keys under which a sample's JSON may say which images it is about.
+_IMAGE_KEYS = ("path", "paths", "image", "images")
+_NO_SPLIT = "(not in the tar's name)"
+
+
+def tar_layout(media: str, headings: Collection[str], columns: ColumnMap | None) -> Layout:
+    """Returns the layout of tars for a reader, given its arguments to `open_table`."""
+    mapped = tuple((name, source) for name, source in (columns or {}).items() if isinstance(source, str))
+    return Layout("tar", media=media, headings=tuple(headings), mapped=mapped)
+
+
+def read_tars(manifest: str, root: str, tars: Sequence[str], layout: Layout) -> Table:
+    """Returns a row for each sample, numbered from 1 through all the tars.
+
+    Args:
+        manifest: The tar, pattern or folder that the user gave.
+        root: The folder that holds the tars.
+        tars: Their paths inside it.
+        layout: From `tar_layout`.
+    """
+    places, reader = Places(), _SampleReader(layout, limits.current().json_depth)
+    paths = [storage.join(root, tar) for tar in tars]
+    splits = _splits(tars, is_folder=manifest == root)
+
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        number = 0
+        for tar, path, split, members in zip(tars, paths, splits, tar_index.read_indexes(paths), strict=True):
+            tar = unicodedata.normalize("NFC", tar)
+            places.add(tar, path, members)
+            for key, sample, repeated in _samples(members):
+                number += 1
+                try:
+                    if repeated:
+                        raise RowError("bad_row", f"the tar holds {show(repeated)} twice.", "Give each its own key.")
+                    record = reader.read(tar, key, sample)
+                except RowError as error:
+                    name = f"{tar}/{key}"
+                    report(Problem(manifest, number, name, error.kind, error.cause, error.remedy, sample=name))
+                    continue
+                yield number, record | {"split": record.get("split") or split} if split else record
+
+    table = documents.tabulate(records(), manifest, root)
+    if not len(table):
+        raise ManifestError(
+            f"{manifest}: has no sample that can be read. Each needs a member such as KEY.{reader.usual_suffix}, and "
+            "its annotations as KEY.cls, KEY.txt or KEY.json."
+        )
+    return dataclasses.replace(table, layout=layout, places=places)
+
+
+def _splits(tars: Sequence[str], *, is_folder: bool) -> list[str]:
+    """Returns the split that each tar's path names, or "" throughout if the names do not assign splits."""
+    found = []
+    for tar in tars:
+        named = (split_name(word) for word in re.findall(r"[^\W\d_]+", tar))
+        found.append(next(filter(None, named), _NO_SPLIT))
+    # To name just `val-*.tar` is like naming val.csv: it serves whichever split is asked for.
+    return found if len(set(found) - {_NO_SPLIT}) > (0 if is_folder else 1) else [""] * len(tars)
+
+
+def _samples(members: Sequence[Member]) -> Iterator[tuple[str, Sample, str]]:
+    """Gives each key, its members, and the name of one that occurs twice, if any. They need not be adjacent."""
+    samples: dict[str, Sample] = {}
+    repeated = {}
+    for member in members:
+        stem, _, kind = member.name.rpartition("/")[2].partition(".")
+        if stem and kind and not member.name.startswith("__MACOSX/"):  # Else it is hidden, or a README.
+            key = member.name[: -len(kind) - 1]
+            if samples.setdefault(key, {}).setdefault(kind.lower(), member) is not member:
+                repeated[key] = member.name
+    return ((key, sample, repeated.get(key, "")) for key, sample in samples.items())
+
+
+class _SampleReader:
+    """Turns samples into the columns that one reader knows."""
+
+    def __init__(self, layout: Layout, json_depth: int) -> None:
+        self._headings, self._json_depth = frozenset(layout.headings), json_depth
+        self._chosen = {name: source.lower().lstrip(".") for name, source in layout.mapped}
+        self._wanted, self.usual_suffix = ("image", "jpg") if layout.media == "images" else ("video", "mp4")
+        self._suffixes = filenames.IMAGE_SUFFIXES if layout.media == "images" else filenames.VIDEO_SUFFIXES
+        self._converses = "messages" in self._headings
+        self._column_name = functools.cache(column_name)
+        self._column_of = functools.cache(self._column)
+
+    def read(self, tar: str, key: str, sample: Sample) -> dict[str, Any]:
+        """Returns a sample's cells. A member of its own wins over a key of the JSON."""
+        record = self._document(sample["json"]) if "json" in sample else {}
+        listed = [record.pop(name) for name in _IMAGE_KEYS if name in record]
+        media = []
+        for kind, member in sample.items():
+            if column := self._column_of(kind):
+                record[column] = self._value(tar, kind, column, member)
+            elif f".{kind}".endswith(self._suffixes):
+                media.append(kind)
+        if "mask" in self._headings and len(media) == 2 and "png" in media and "mask" not in self._chosen:
+            media.remove("png")
+            record["mask"] = f"{tar}/{sample['png'].name}"
+        paths = [f"{tar}/{sample[kind].name}" for kind in self._choose(sample, media, listed)]
+        if record.get("id") in (None, ""):
+            record["id"] = f"{tar}/{key}"
+        return {"path": paths[0] if len(paths) == 1 else paths or None, **record}
+
+    def _column(self, kind: str) -> str:
+        """Returns the column that members of this kind fill, or ""."""
+        stem, _, suffix = kind.rpartition(".")
+        if kind in self._chosen.values():
+            return column_name(kind)
+        if stem == "mask" or (suffix in TEXT_SUFFIXES and stem in self._headings and stem not in _IMAGE_KEYS):
+            return stem
+        usual = {"cls": ["label"], "txt": ["caption", "sentence"]}.get(kind, [])
+        return next((name for name in usual if name in self._headings), "")
+
+    def _value(self, tar: str, kind: str, column: str, member: Member) -> Any:
+        suffix = kind.rpartition(".")[2]
+        if suffix not in TEXT_SUFFIXES:
+            if column != "mask" and kind not in (self._chosen.get("path"), self._chosen.get("mask")):
+                raise RowError("bad_row", f"{member.name} is not read as text.", "End its name in .txt, .cls or .json.")
+            return f"{tar}/{member.name}"
+        if suffix == "json":
+            return self._json(member)
+        text = _text(member).strip()
+        return text.split("\n") if column in ("sentence", "sentences") or self._chosen.get("sentence") == kind else text
+
+    def _json(self, member: Member) -> Any:
+        try:
+            return load_json(_text(member), self._json_depth)
+        except ValueError as error:
+            why = f"{error.msg} on line {error.lineno}" if isinstance(error, json.JSONDecodeError) else error
+            raise RowError("bad_row", f"{member.name} cannot be read as JSON: {why}.", "Correct it.") from None
+
+    def _document(self, member: Member) -> dict[str, Any]:
+        document = self._json(member)
+        if isinstance(document, dict):
+            return {self._column_name(key): value for key, value in document.items()}
+        if "json" in self._chosen.values():
+            return {}
+        if self._converses and isinstance(document, list):
+            return {"messages": document}
+        cause = f"{member.name} holds {show(document)}, not an object."
+        raise RowError("bad_row", cause, 'Write it as {"column": value, ...}.')
+
+    def _choose(self, sample: Sample, media: list[str], listed: list[Any]) -> list[str]:
+        """Returns the kinds of the members that make up `path`, given what the JSON lists as its images."""
+        if chosen := self._chosen.get("path"):
+            media = [chosen] if chosen in sample else []
+        elif self._converses and listed:
+            media = _as_listed(sample, media, listed)
+            if not media and not any(listed):
+                return []
+        if not media:
+            wanted = f"member {show(chosen)}" if chosen else self._wanted
+            remedy = "Add it under the same key, or remove the sample."
+            remedy += ' For text alone, put "image": null in its JSON.' if self._converses else ""
+            raise RowError("bad_path", f"the sample has no {wanted}, only {show(list(sample))}.", remedy)
+        if len(media) > 1 and not self._converses:
+            remedy = f"Keep dots out of keys, or choose with the reader's `columns`, as in {{'path': {media[0]!r}}}."
+            raise RowError("bad_path", f"the sample has several {self._wanted}s: {show(media)}.", remedy)
+        return media if len(media) == 1 or any(listed) else _by_number(media)
+
+
+def _as_listed(sample: Sample, media: list[str], listed: list[Any]) -> list[str]:
+    """Orders a sample's images as its JSON lists them, unless that names the files from before they were packed."""
+    written: Any = next(filter(None, listed), [])
+    written = written if isinstance(written, list) else [written]
+    kinds = {name: kind for kind in media for name in (kind, sample[kind].name.rpartition("/")[2].lower())}
+    found = [kinds.get(str(name).rpartition("/")[2].lower(), "") for name in written]
+    if found and all(found):
+        return found
+    if 0 < len(media) < len(written):
+        cause = f"the sample's JSON lists {len(written)} images, but it has only {show(media)}."
+        raise RowError("bad_path", cause, "Add the others under the same key, or remove the sample.")
+    return _by_number(media)
+
+
+def _by_number(kinds: list[str]) -> list[str]:
+    """Sorts "2.jpg" before "10.jpg"."""
+    return sorted(kinds, key=lambda kind: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), kind))
+
+
+def _text(member: Member) -> str:
+    if member.text is None:
+        raise RowError("bad_row", f"{member.name} has over {MAX_TEXT_BYTES:,} bytes.", "Shorten it.")
+    if member.text.isascii() and member.text.rstrip("\n").isprintable():
+        return member.text
+    try:
+        return decode_text(member.text.encode("latin-1"), member.name)
+    except ManifestError:
+        raise RowError("bad_text", f"{member.name} is not text in a known encoding.", "Write it in UTF-8.") from None

@@ -1,0 +1,119 @@
+"""From a stream's NumPy batches to finished tensors on the trainer's device."""
+
+import concurrent.futures
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from mmpre.core.finishing import Finish, final_shape
+
+Batch = dict[str, Any]
+_T = TypeVar("_T")
+_U = TypeVar("_U")
+
+
+def deliver(
+    batches: Iterable[tuple[Batch, _T]], device: torch.device, finish: Finish | None
+) -> Generator[tuple[Batch, _T], None, None]:
+    """Yields each NumPy batch as tensors on `device`, beside whatever came with it. On the CPU nothing is copied.
+
+    Strings become lists of `str`, and signed integers int64. A compact batch is finished on the device.
+    """
+    hosted = ((_to_tensors(batch), (bool(batch["valid"].any()), tag)) for batch, tag in batches)
+    if device.type == "cuda":
+        moved = _copy_to_cuda(hosted, device)
+    else:
+        moved = ((_map_tensors(batch, lambda tensor: _move(tensor, device)), tag) for batch, tag in hosted)
+    table = None if finish is None else torch.tensor(finish.table, device=device)
+    for batch, (any_valid, tag) in moved:
+        if finish is not None and table is not None:
+            index = batch.pop(finish.index_key) if finish.index_key else None
+            batch[finish.key] = _finish_frames(batch[finish.key], index, table, finish.layout)
+            if not any_valid:
+                batch[finish.key].zero_()
+        yield batch, tag
+
+
+def _to_tensors(batch: Mapping[str, np.ndarray]) -> Batch:
+    converted: Batch = {}
+    for key, array in batch.items():
+        if array.dtype.kind in "OSU":
+            converted[key] = array.tolist()
+        elif array.dtype.kind == "i":
+            converted[key] = torch.from_dlpack(array).long()
+        else:
+            converted[key] = torch.from_dlpack(array)
+    return converted
+
+
+def _map_tensors(batch: Batch, function: Callable[[torch.Tensor], torch.Tensor]) -> Batch:
+    return {key: function(value) if isinstance(value, torch.Tensor) else value for key, value in batch.items()}
+
+
+def _move(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    narrow = device.type == "mps" and tensor.dtype == torch.float64  # Apple's GPUs have no float64.
+    return (tensor.float() if narrow else tensor).to(device)
+
+
+def _copy_to_cuda(batches: Iterable[tuple[Batch, _T]], device: torch.device) -> Iterator[tuple[Batch, _T]]:
+    """Pins each batch on a thread and copies it on a side stream, while the trainer works on the one before."""
+    side = torch.cuda.Stream(device)
+
+    def upload(item: tuple[Batch, _T]) -> tuple[Batch, _T, Any]:
+        batch, tag = item
+        # Pinning copies at once, so the source is free on return. torch's pinned allocator records an event after each
+        # asynchronous copy, and does not hand that buffer out again before the event has passed.
+        with torch.cuda.device(side.device), torch.cuda.stream(side):
+            batch = _map_tensors(batch, lambda tensor: tensor.pin_memory().to(side.device, non_blocking=True))
+            return batch, tag, side.record_event()
+
+    for batch, tag, copied in _one_ahead(upload, batches):
+        current = torch.cuda.current_stream(side.device)
+        current.wait_event(copied)  # Not the whole side stream, which is busy with the next batch.
+        for value in batch.values():
+            if isinstance(value, torch.Tensor):
+                value.record_stream(current)  # Or a later copy could take its memory while kernels still read it.
+        yield batch, tag
+
+
+def _one_ahead(function: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U]:
+    """Maps on a thread, which works on the next item while the caller has this one. Errors keep their place in line."""
+    with concurrent.futures.ThreadPoolExecutor(1, "mmpre-copy") as thread:
+        started = (thread.submit(function, item) for item in items)
+        current = next(started, None)
+        while current is not None:
+            try:
+                following = next(started, None)
+            except Exception:
+                yield current.result()
+                raise
+            yield current.result()
+            current = following
+
+
+def _finish_frames(frames: torch.Tensor, index: torch.Tensor | None, table: torch.Tensor, layout: str) -> torch.Tensor:
+    """Does to a batch, uint8 [B, ..., T, H, W, 3], what `Finish` describes. It only copies values, so bits are kept."""
+    if "t" not in layout:  # The batch of images passes for one clip.
+        return _finish_frames(frames[None], None, table, f"t{layout}")[0]
+    shape = final_shape(frames.shape[1:], () if index is None else index.shape[1:], layout)
+    finished = table.new_empty((len(frames), *shape))
+    offsets = torch.arange(0, 768, 256, dtype=torch.int32, device=table.device)
+    offsets = offsets.reshape([3 if axis == "c" else 1 for axis in layout])
+
+    def look_up(clip: torch.Tensor, out: torch.Tensor) -> None:
+        # A clip at a time, because the positions take four bytes for each of its own.
+        positions = clip.permute(["thwc".index(axis) for axis in layout]).contiguous() + offsets
+        torch.index_select(table.view(-1), 0, positions.view(-1), out=out.view(-1))
+
+    if index is None:
+        for clip, place in zip(frames.flatten(0, -5), finished.flatten(0, -5), strict=True):
+            look_up(clip, place)
+        return finished
+    values = table.new_empty(final_shape(frames.shape[1:], (), layout))
+    for clip, segments, places in zip(frames, index.clamp(0, frames.shape[1] - 1), finished, strict=True):
+        look_up(clip, values)
+        for numbers, place in zip(segments, places, strict=True):
+            torch.index_select(values, layout.index("t"), numbers, out=place)
+    return finished

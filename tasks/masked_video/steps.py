@@ -1,0 +1,175 @@
+"""The steps of masked video modelling: CWM's frame sampler, the multi-scale crop, token masks and their targets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from mmpre.core import seeds
+from mmpre.core.setting_checks import check_counts
+from mmpre.core.steps import Example, reject, step
+from mmpre.errors import ConfigError, check_choice
+from mmpre.ops.image import geometry, resizing
+from mmpre.ops.image.geometry import height_and_width
+from mmpre.preprocessors.expectations import uint8_pixels
+from mmpre.preprocessors.video.clips import narrow_picture, picture_size
+
+from . import context_frames as sampler
+from . import multiscale_crop, patches
+from .token_masks import TokenMasking
+
+
+@step("plan")
+def sample_context_and_target(
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    training: bool,
+    context_frames: int = 2,
+    target_frames: int = 1,
+    step: float = 150,
+    gap: float | Sequence[float] = 150,
+    unit: str = "ms",
+    first_frame: int = 0,
+    random_step: bool = False,
+) -> Example:
+    """Plans context frames and, after a gap, target frames. A video that is too short is a bad row.
+
+    Args:
+        example: A probed clip.
+        seed: The step's seed.
+        training: Training draws the gap and the start. Evaluation takes the middle gap and starts at `first_frame`.
+        context_frames: Frames before the gap.
+        target_frames: Frames after it.
+        step: The time between two context frames, or two target frames.
+        gap: The time from the last context frame to the first target, or its bounds (low, high).
+        unit: Of `step` and `gap`: "ms" or "frames".
+        first_frame: No earlier frame is used.
+        random_step: In training, draw the step from 1 frame up to `step`.
+    """
+    check_choice("unit", unit, ("ms", "frames"))
+    check_counts(context_frames=context_frames, target_frames=target_frames)
+    times = [step, *(gap if isinstance(gap, list | tuple) else (gap, gap))]
+    if len(times) != 3 or min(times) < 0 or times[1] > times[2] or first_frame < 0:
+        raise ConfigError(
+            "step, gap and first_frame must not be negative, and gap is one time or (low, high); "
+            f"got {step}, {gap} and {first_frame}."
+        )
+    if unit == "ms":
+        times = tf.unstack(sampler.frames_per_interval(times, example["fps"]))
+    elif not all(isinstance(time, int) for time in times):
+        raise ConfigError(f"In frames, step and gap must be whole numbers; got {step} and {gap}.")
+
+    def draw(low: Any, high: Any, choice: str) -> tf.Tensor:
+        return seeds.integer(seeds.fold(seed, choice), low, high)
+
+    count = tf.shape(example["frames"])[-1]
+    indices, needed = sampler.context_target_indices(
+        count,
+        context_frames=context_frames,
+        target_frames=target_frames,
+        step=times[0],
+        gap=(times[1], times[2]),
+        first_frame=first_frame,
+        draw=draw if training else None,
+        random_step=random_step,
+    )
+    message = "the context, gap and targets need {} frames, but it has {}. Remove the row, or shorten the step and gap."
+    example = reject(example, needed > count, message, needed, count, kind="too_short")
+    return {**example, "frames": tf.gather(example["frames"], indices, axis=-1)}
+
+
+@step("plan")
+def drop_view_axis(example: Example) -> Example:
+    """Turns a sampler's single test view, [1, T] frames, into [T], so that all splits have the same shapes."""
+    frames = example["frames"]
+    if frames.shape.rank == 1:
+        return example
+    if frames.shape[0] != 1:
+        raise ConfigError(f"It takes one view of a video, not {frames.shape[0]}. Set the sampler's `views` to 1.")
+    return {**example, "frames": frames[0]}
+
+
+@step("plan")
+def crop_multiscale(
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    training: bool,
+    size: int = 224,
+    scales: Sequence[float] = (1, 0.875, 0.75, 0.66),
+    crop: str | None = None,
+) -> Example:
+    """Plans one crop for the whole clip, which `stretch_frames` brings to its final size after decoding.
+
+    Args:
+        example: A probed clip.
+        seed: The step's seed.
+        training: Decides the default `crop`.
+        size: The final side. A drawn side within 2 pixels of it becomes it.
+        scales: The sides on offer, as shares of the short side.
+        crop: "multiscale" (training's default) draws a box, "center" (evaluation's) takes the largest central square,
+            and "none" keeps the whole picture.
+    """
+    crop = crop or ("multiscale" if training else "center")
+    check_choice("crop", crop, ("multiscale", "center", "none"))
+    check_counts(size=size)
+    picture = picture_size(example)
+    if crop == "multiscale":
+        box = multiscale_crop.draw_box(seed, picture[0], picture[1], size=size, scales=scales)
+        return narrow_picture(example, box[:2], box[2], box[3])
+    if crop == "center":
+        side = tf.reduce_min(picture)
+        return narrow_picture(example, geometry.center_corner(picture, side), side, side)
+    return example
+
+
+@step("tensor")
+def stretch_frames(example: Example, *, size: int | Sequence[int] = 224, method: str = "pillow") -> Example:
+    """Resizes uint8 `video` to `size`, a side or (height, width), whatever its aspect ratio."""
+    frames = uint8_pixels(example, "video")
+    return {**example, "video": resizing.resize_uint8(frames, *height_and_width(size), method=method)}
+
+
+@step("tensor")
+def mask_patches(
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    kind: str = "tube",
+    ratio: float | str = 0.9,
+    tubelet: int = 2,
+    patch: patches.Patch = 16,
+    masked_frames: int | None = None,
+    hide_more: bool = False,
+    standardize: bool = True,
+) -> Example:
+    """Adds `mask`, bool [L], true on hidden tokens, and their pixels as `targets`, float32 [n, tubelet * p * q * 3].
+
+    If the number of hidden tokens is drawn, n is the most that it can be; `targets_mask`, bool [n], is false on the
+    zeros that pad the rest.
+
+    Args:
+        example: Its `video` is uint8 [T, H, W, 3], and is left as it is.
+        seed: The step's seed.
+        kind: "tube", "random", "tube_row", "random_row" or "factored".
+        ratio: The share to hide, or "magvit" or "maskvit" to draw it.
+        tubelet: Frames per token.
+        patch: A token's side in pixels, or (height, width).
+        masked_frames: For "factored": how many of the last frames of tokens are masked. By default, `tubelet`.
+        hide_more: Draw the number to hide, from what the ratio gives up to all.
+        standardize: Give each channel of each target mean 0 and deviation 1. Otherwise targets are in [0, 1].
+    """
+    check_counts(tubelet=tubelet)
+    frames, patch = uint8_pixels(example, "video"), height_and_width(patch, "patch")
+    if frames.shape.rank != 4 or not frames.shape.is_fully_defined():
+        raise ConfigError(
+            f"It takes one clip of a fixed length and size, but `video` has shape {frames.shape}. "
+            "Sample one view's frames, and crop or stretch them, before it."
+        )
+    grid = patches.token_grid(frames.shape[:3], tubelet=tubelet, patch=patch)
+    masking = TokenMasking(kind, grid, ratio, tubelet if masked_frames is None else masked_frames, hide_more)
+    mask, length = masking.draw(seed), masking.most_hidden
+    targets = patches.patch_targets(frames, mask, length=length, tubelet=tubelet, patch=patch, standardize=standardize)
+    targets_mask = tf.range(length) < tf.math.count_nonzero(mask, dtype=tf.int32)
+    return {**example, "mask": mask, "targets": targets, "targets_mask": targets_mask}

@@ -1,0 +1,90 @@
+"""The steps of referring segmentation: a sentence and an image in, a mask out."""
+
+import tensorflow as tf
+
+from mmpre.core import seeds
+from mmpre.core.finishing import Finish
+from mmpre.core.setting_checks import check_counts
+from mmpre.core.steps import Example, error_of, reject, step
+from mmpre.errors import ConfigError, check_choice
+from mmpre.ops.image import pixels
+from mmpre.ops.text import vocabularies
+from mmpre.preprocessors.expectations import uint8_pixels
+
+from . import referring
+
+
+@step("plan")
+def tokenize_sentences(
+    example: Example, *, seed: tf.Tensor, split: str, tokenizer: str = "clip", length: int = 17, max_sentences: int = 8
+) -> Example:
+    """Adds `tokens` (start, text, end, zeros) and `token_mask`, each [length].
+
+    Training draws one of the row's sentences and validation takes the first. Test takes all: both features are then
+    [max_sentences, length], and `sentence_mask` [max_sentences] marks the real ones.
+
+    Args:
+        example: A row with `sentences`, a JSON list.
+        seed: The step's seed.
+        split: The split that is being read.
+        tokenizer: "clip", "clip-PATH", "hf-NAME" or another name that `build_vocabulary` knows.
+        length: A longer sentence is cut, and keeps its end token.
+        max_sentences: A test row with more is a bad row.
+    """
+    check_counts(length=length, max_sentences=max_sentences)
+    if length < 3:
+        raise ConfigError(
+            f"length must be at least 3, to hold the start token, a word and the end token; got {length}."
+        )
+    tokens, mask, count = referring.tokenize(
+        example["sentences"],
+        vocabularies.build_vocabulary(tokenizer, image_tokens=False),
+        length=length,
+        rows=max_sentences if split == "test" else 1,
+        start=seeds.uniform(seed) if split == "train" else 0.0,
+    )
+    example = reject(example, count == 0, "it has no sentence. Add one, or remove the row.", kind="bad_text")
+    if split != "test":
+        return {**example, "tokens": tf.squeeze(tokens, 0), "token_mask": tf.squeeze(mask, 0)}
+    message = "it has {} sentences, but a test example holds {}. Set --gin 'tokenize_sentences.max_sentences={}'."
+    example = reject(example, count > max_sentences, message, count, max_sentences, count, kind="too_large")
+    return {**example, "tokens": tokens, "token_mask": mask, "sentence_mask": mask[:, 0]}
+
+
+@step("decode")
+def decode_letterboxed(example: Example, *, training: bool, size: int = 416) -> Example:
+    """Adds `image`, uint8 [size, size, 3]: the picture scaled to fit and centred. EXIF orientation is ignored.
+
+    In training `mask` becomes float32 [size, size], warped alike. Evaluation gets the mask at its own size instead, as
+    the string `mask_rle`, with `original_size` (height, width) and `inverse` [2, 3], from the square to the picture.
+    """
+    check_counts(size=size)
+    boxed, error = referring.read_letterboxed(
+        example["path"],
+        error_of(example),
+        mask_path=example.get("mask", ""),
+        segmentation=example.get("segmentation", ""),
+        annotated_size=(example.get("height", -1), example.get("width", -1)),
+        size=size,
+        warp_mask=training,
+    )
+    example = {key: value for key, value in example.items() if key != "mask"} | {"image": boxed.image, "error": error}
+    if training:
+        return {**example, "mask": boxed.mask}
+    return {**example, "mask_rle": boxed.mask, "inverse": boxed.inverse, "original_size": boxed.original_size}
+
+
+@step("tensor")
+def finish_image(
+    example: Example,
+    *,
+    mean: pixels.PerChannel = pixels.CLIP_MEAN,
+    std: pixels.PerChannel = pixels.CLIP_STD,
+    dtype: str = "float32",
+    layout: str = "chw",
+) -> Finish:
+    """Gives uint8 `image` [H, W, 3] its final form: (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
+    check_choice("dtype", dtype, ("float16", "float32"))
+    check_choice("layout", layout, ("chw", "hwc"))
+    uint8_pixels(example, "image")
+    return Finish("image", pixels.normalization_table(mean, std, dtype), layout)

@@ -1,0 +1,50 @@
+"""The random erasing step."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from mmpre.core import seeds
+from mmpre.core.setting_checks import check_counts, check_numbers, check_ranges
+from mmpre.core.steps import Example, step
+from mmpre.errors import ConfigError
+
+from . import erasing
+
+
+@step("tensor", only="training")
+def erase_rectangles(
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    probability: float = 0.25,
+    mode: str = "pixel",
+    count: int = 1,
+    cube: bool = True,
+    area: Sequence[float] = erasing.AREA,
+    ratio: Sequence[float] = erasing.RATIO,
+) -> Example:
+    """Overwrites random rectangles in each repeat of a normalised `video` [R, 3, T, H, W].
+
+    Args:
+        example: The result of `finish_crops`.
+        seed: Supplied.
+        probability: That a clip has anything erased.
+        mode: The fill: "const" is 0; "rand" is normal noise for each frame and channel, and "pixel" for each element.
+        count: The most rectangles.
+        cube: Whether a rectangle runs through all frames. If not, each frame makes all draws for itself.
+        area: The least and the greatest share of the frame, for all rectangles together.
+        ratio: The least and the greatest height / width.
+    """
+    check_numbers(0, 1, probability=probability)
+    check_counts(count=count)
+    check_ranges(1, area=area)
+    check_ranges(ratio=ratio)
+    video = example["video"]
+    if not video.dtype.is_floating or video.shape.rank != 5 or video.shape[1] != 3:
+        raise ConfigError("It takes normalised clips [repeats, 3, T, H, W], so it must come after finish_crops.")
+    repeats, _, length, *size = video.shape
+    boxes = erasing.draw_boxes(
+        seed, size, repeats, length, probability=probability, count=count, cube=cube, area=area, ratio=ratio
+    )
+    return {**example, "video": erasing.erase(video, boxes, seeds.fold(seed, "fill"), mode=mode)}

@@ -1,0 +1,1 @@
+"""`image_boxes`: an image on a padded canvas, with its objects."""

@@ -1,0 +1,1 @@
+"""`molmo`: crops of images, and a tokenized conversation."""

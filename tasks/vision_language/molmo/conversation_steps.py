@@ -1,0 +1,266 @@
+"""The steps of `molmo`: from a row's images and text to crops, tokens and their final features.
+
+The plan holds `image_sizes` [images, 2], and `target_tokens`, `loss_masks`, `subsegment_ids` and `image_input_idx`,
+all aligned with the targets until `shift_targets`. No pixel is read before `decode_crops`.
+"""
+
+import dataclasses
+import json
+import pathlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+from mmpre.core import buffers
+from mmpre.core.kernels import kernel
+from mmpre.core.setting_checks import check_counts
+from mmpre.core.steps import Example, configurable, error_of, reject, step
+from mmpre.errors import ConfigError, DataError, MediaError, check_choice
+from mmpre.media import images
+from mmpre.ops.image import image_sizes
+from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, PerChannel
+from mmpre.ops.text.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
+from mmpre.preprocessors.expectations import require_after, require_before
+
+from ..boxes.padded_resize import canvas_colors
+from . import model_inputs
+from .conversation_tokens import MESSAGE_FORMATS, ConversationEncoder, Tokens
+from .crop_layout import CropLayout, layout_from
+from .model_inputs import TOKEN_FEATURES
+from .sequence_packing import drop_unreadable
+
+_ERROR = tf.TensorSpec([], tf.string)
+_TOKEN_SPECS = [tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.float32, tf.int32)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenizer:
+    """Names a vocabulary with image tokens. A recipe can be listed, mixed or cached without downloading it."""
+
+    name: str
+    options: Mapping[str, Any]
+
+    @property
+    def vocabulary(self) -> TextVocabulary:
+        vocabulary = build_vocabulary(self.name, **self.options)
+        if not isinstance(vocabulary, TextVocabulary):
+            raise ConfigError(f"The tokenizer {self.name!r} has no image tokens. Choose another, such as 'hf-NAME'.")
+        return vocabulary
+
+    def __repr__(self) -> str:
+        """What a stream's fingerprint records. It leaves out folders, so that a run can resume on another machine."""
+        options = {key: value for key, value in self.options.items() if key != "tokenizer_dir"}
+        return f"{pathlib.PurePath(str(self.name)).name} {options}"
+
+
+@configurable
+def molmo_tokenizer(
+    name: str = gin.REQUIRED,
+    *,
+    tokenizer_dir: str | None = None,
+    pad_to: int | str | None = "auto",
+    bos_id: int | None = None,
+    eos_id: int | None = None,
+) -> Tokenizer:
+    """Returns the tokenizer that the steps share. See `build_vocabulary`."""
+    return Tokenizer(name, {"tokenizer_dir": tokenizer_dir, "pad_to": pad_to, "bos_id": bos_id, "eos_id": eos_id})
+
+
+@configurable
+def crop_layout(
+    *,
+    mode: str = CropLayout.mode,
+    crop_size: int = CropLayout.crop_size,
+    patch_size: int = CropLayout.patch_size,
+    pooling: int = CropLayout.pooling,
+    margins: Sequence[int] = CropLayout.margins,
+    max_crops: int = CropLayout.max_crops,
+    column_tokens: bool = CropLayout.column_tokens,
+    mask_layout: str = CropLayout.mask_layout,
+) -> CropLayout:
+    """Returns the layout that the steps share. See `CropLayout`."""
+    return CropLayout(**locals())
+
+
+@step("plan")
+def probe_images(example: Example, *, orient: bool = True) -> Example:
+    """Reads the header of each of the row's images. `orient` turns them as their EXIF data says."""
+    sizes, error = image_sizes.probe_sizes(example["path"], error_of(example), orient=orient)
+    return {**example, "image_sizes": sizes, "orient": tf.fill(tf.shape(sizes)[:1], bool(orient)), "error": error}
+
+
+@step("plan")
+def tokenize_conversation(
+    example: Example,
+    *,
+    tokenizer: Tokenizer = gin.REQUIRED,
+    message_format: str = "role",
+    always_start_with_space: bool = True,
+    inference: bool = False,
+) -> Example:
+    """Turns the row's `text` into tokens, losses and subsegments, with a placeholder for each image.
+
+    See `ConversationEncoder` for the settings.
+    """
+    require_after(example, "image_sizes", "probe_images")
+    check_choice("message_format", message_format, MESSAGE_FORMATS)
+    settings = tokenizer.vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
+    count = tf.shape(example["image_sizes"])[0]
+    *tokens, fault = _tokenize(error_of(example), example["text"], count, *settings, returns=[*_TOKEN_SPECS, _ERROR])
+    example = {**example, **dict(zip(TOKEN_FEATURES, tokens, strict=True))}
+    return reject(example, fault != "", "its conversation cannot be used: {}.", fault, kind="bad_text")
+
+
+@kernel("tokenize_conversation")
+def _tokenize(
+    error: str, text: str, count: int, vocabulary: str, message_format: str, start_with_space: bool, inference: bool
+) -> tuple[np.ndarray | str, ...]:
+    encoder = ConversationEncoder(vocabulary_from(vocabulary), message_format, start_with_space, inference)
+    fault = ""
+    if not error:
+        fields = json.loads(text)
+        try:
+            return *encoder.encode(fields["kind"], fields["messages"], images=count, weight=fields.get("weight", 1)), ""
+        except DataError as failure:
+            fault = str(failure)
+    return *Tokens(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)), fault
+
+
+@step("plan")
+def insert_image_tokens(
+    example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, layout: CropLayout = gin.REQUIRED
+) -> Example:
+    """Replaces each placeholder by its image's tokens, and adds `image_input_idx` [crops, cells]."""
+    require_after(example, "target_tokens", "tokenize_conversation")
+    returns = [*_TOKEN_SPECS, tf.TensorSpec([None, layout.cells**2], tf.int32)]
+    planned = [example[key] for key in (*TOKEN_FEATURES, "image_sizes")]
+    results = _insert_image_tokens(*planned, tokenizer.vocabulary.description, layout.description, returns=returns)
+    return {**example, **dict(zip((*TOKEN_FEATURES, "image_input_idx"), results, strict=True))}
+
+
+@kernel("insert_image_tokens")
+def _insert_image_tokens(
+    tokens: np.ndarray, losses: np.ndarray, subsegments: np.ndarray, sizes: np.ndarray, vocabulary: str, layout: str
+) -> tuple[np.ndarray, ...]:
+    crops, ids = layout_from(layout), vocabulary_from(vocabulary).image_token_ids
+    placeholders = np.flatnonzero(tokens == ids.placeholder)
+    blocks = [crops.image_tokens(crops.select_tiling((h, w)), ids) for h, w in sizes[: len(placeholders)].tolist()]
+    repeats = np.ones(len(tokens), np.int64)
+    repeats[placeholders] = [len(block.tokens) for block in blocks]
+    tokens, losses, subsegments = (np.repeat(values, repeats) for values in (tokens, losses, subsegments))
+    places = [np.zeros((0, crops.cells**2), np.int32)]
+    for start, (block, cells) in zip((repeats.cumsum() - repeats)[placeholders].tolist(), blocks, strict=True):
+        tokens[start : start + len(block)], losses[start : start + len(block)] = block, 0
+        places.append(np.where(cells >= 0, cells + start, cells))
+    return tokens, losses, subsegments, np.concatenate(places)
+
+
+@step("plan")
+def fit_sequence(
+    example: Example,
+    *,
+    training: bool,
+    tokenizer: Tokenizer = gin.REQUIRED,
+    layout: CropLayout = gin.REQUIRED,
+    length: int = 2304,
+    max_images: int = 1,
+    total_crops: int | None = None,
+    on_long: str | None = None,
+    packs: bool = False,
+) -> Example:
+    """Cuts and pads the plan to its static shapes, and counts the tokens that fell off in `cut_tokens`.
+
+    A row is bad if it has too many crops, or if the cut would touch an image or a prompt that awaits its answer.
+
+    Args:
+        example: The plan, with its image tokens.
+        tokenizer: The one that made the tokens.
+        layout: The crops' layout.
+        length: L, the tokens in a sequence.
+        max_images: Makes room for this many images with the most crops each.
+        total_crops: K, the crops in a sequence, instead.
+        on_long: What becomes of any other row with more than L tokens. "cut" cuts it. "cut_answer" does so if some
+            of an answer is left, and otherwise makes it a bad row. "reject" always does, and is the default where
+            sequences are packed; elsewhere that is "cut_answer".
+        packs: Whether the recipe packs its training sequences.
+    """
+    require_after(example, "image_input_idx", "insert_image_tokens")
+    require_before(example, "cut_tokens", "another fit_sequence")
+    on_long = on_long or ("reject" if training and packs else "cut_answer")
+    check_choice("on_long", on_long, ("cut", "cut_answer", "reject"))
+    check_counts(length=length, max_images=max_images)
+    crops = max_images * layout.most_crops if total_crops is None else total_crops
+    check_counts(total_crops=crops)
+    misfit = model_inputs.find_misfit(example, length, crops, tokenizer.vocabulary.image_token_ids.end)
+    message = "{}. SEQUENCE_LENGTH and MAX_IMAGES make more room; a lower crop_layout.max_crops needs less."
+    example = reject(example, misfit != "", message, misfit, kind="too_large")
+    count = tf.size(example["target_tokens"])
+    if on_long != "cut":
+        useless = on_long == "reject" or tf.reduce_all(example["loss_masks"][:length] <= 0)
+        message = "it has {} tokens, but a sequence holds {}. Raise SEQUENCE_LENGTH, or shorten the text."
+        example = reject(example, (count > length) & useless, message, count, length, kind="too_large")
+    return {**model_inputs.pad_features(example, length, crops), "cut_tokens": tf.maximum(count - length, 0)}
+
+
+@step("decode")
+def decode_crops(
+    example: Example,
+    *,
+    layout: CropLayout = gin.REQUIRED,
+    mean: PerChannel = CLIP_MEAN,
+    std: PerChannel = CLIP_STD,
+    pad_value: float = 0.0,
+) -> Example:
+    """Decodes the planned images into `images` [K, patches, values] and `image_masks` [K, patches], padded with -1.
+
+    `pad_value`, in 0..1, fills the part of a crop that its image does not cover, and is normalised like the pixels.
+    """
+    require_after(example, "cut_tokens", "fit_sequence")
+    crops = example["image_input_idx"].shape[0]
+    patches, values = layout.crop_shape
+    returns = [tf.TensorSpec(shape, tf.float32) for shape in ([crops, patches, values], [crops, patches])]
+    plan = error_of(example), example["path"], example["orient"], example["image_sizes"]
+    settings = layout.description, crops, *canvas_colors(mean, std, pad_value)
+    pixels, masks, failures = _decode_crops(*plan, *settings, returns=[*returns, tf.TensorSpec([None], tf.string)])
+    example = {**example, "images": pixels, "image_masks": masks}
+    if "image_owners" in example:
+        return drop_unreadable(example, failures)
+    first = tf.concat([tf.boolean_mask(failures, failures != ""), [""]], 0)[0]
+    return reject(example, first != "", "{}", first)
+
+
+@kernel("decode_crops")
+def _decode_crops(
+    error: str, cell: str, orients: np.ndarray, sizes: np.ndarray, layout: str, room: int, *colors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the crops, their masks, and for each image why it could not be read, or ""."""
+    crops = layout_from(layout)
+    pixels = buffers.empty((room, *crops.crop_shape), np.float32)
+    masks = np.full(pixels.shape[:2], -1, np.float32)
+    failures, filled = [], 0
+    planned = [] if error else zip(image_sizes.split_paths(cell), orients, sizes.tolist(), strict=True)
+    for path, orient, (height, width) in planned:
+        own = slice(filled, filled + crops.count_crops(crops.select_tiling((height, width))))
+        try:
+            image = images.read_image(path, orient=orient)
+            if image.shape[:2] != (height, width):
+                raise MediaError(path, "is corrupt: its size is not the one in its header. Save it again.", "corrupt")
+            crops.write_crops(pixels[own], image, *colors)
+            masks[own] = crops.crop_masks((height, width))
+            failures.append(b"")
+        except MediaError as failure:
+            pixels[own] = -1
+            failures.append(str(failure).encode(errors="surrogateescape"))
+        filled = own.stop
+    pixels[filled:] = -1
+    return pixels, masks, np.array(failures, object)
+
+
+@step("tensor")
+def shift_targets(example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, weighting: str | None = None) -> Example:
+    """Derives the inputs, positions and weighted losses. See `model_inputs.shift_features`."""
+    require_before(example, "input_tokens", "another shift_targets")
+    return model_inputs.shift_features(example, bos_id=tokenizer.vocabulary.bos_id, weighting=weighting)
