@@ -9,7 +9,8 @@ from mmpre.errors import ConfigError, DataError, Error, ManifestError, MediaErro
 __version__ = "0.1.0"
 
 _PUBLIC = {
-    "core.steps": ["reject", "step", "step_seed"],
+    "core.rejection": ["reject"],
+    "core.steps": ["step", "step_seed"],
     "pipeline.adapters.seqio_task": ["register_task"],
     "pipeline.exports": ["read"],
     "pipeline.loader": ["load"],

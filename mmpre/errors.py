@@ -21,7 +21,7 @@ class ManifestError(DataError):
 
 
 class MediaError(DataError):
-    """A video, sound or image cannot be read.
+    """A video, audio or image file cannot be read, or a row cannot be used.
 
     Attributes:
         path: The file, or a description of in-memory bytes.
@@ -36,11 +36,17 @@ class MediaError(DataError):
         self.kind = kind
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.cause}"
+        return f"{shorten(self.path)}: {shorten(self.cause, 1200)}"
 
 
 class StorageError(Error, OSError):
     """A disk, bucket or service is failing. It stops a run, and never counts as a bad row. Exit status 1."""
+
+
+def shorten(text: str, max_length: int = 400) -> str:
+    """Leaves the middle out of text that is too long for a message."""
+    half = max_length // 2 - 2
+    return text if len(text) <= max_length else f"{text[:half]}...{text[-half:]}"
 
 
 def suggest(given: str, valid: Iterable[str]) -> str:

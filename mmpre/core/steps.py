@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -14,16 +13,15 @@ import tensorflow as tf
 from mmpre.core import finish_kernel, seeds
 from mmpre.core.features import Describe, Features
 from mmpre.core.finishing import Finish
+from mmpre.core.rejection import error_of, reject  # noqa: F401
 from mmpre.core.setting_checks import check_types
-from mmpre.errors import ConfigError, check_choice
+from mmpre.errors import check_choice
 
 Example = dict[str, Any]
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 STAGES = ("plan", "pack", "decode", "tensor", "batch")
 _SUPPLIED = ("seed", "training", "split")
-# An example carries only the text of its error, so each message's kind is noted here when its step is traced.
-_KINDS_BY_PATTERN: dict[str, str] = {}
 
 # Given in place of its data, it makes a step or source return itself with gin's values filled in.
 BIND = object()
@@ -149,52 +147,6 @@ def configurable(function: Callable[..., Any], *, denylist: list[str] | None = N
 def step_seed(example: Mapping[str, Any], name: str, occurrence: int = 0) -> tf.Tensor:
     """Returns the stateless seed, int64 [2], of the step `name` for this example, epoch and run seed."""
     return seeds.fold(example["seed"], f"{name}#{occurrence}")
-
-
-def error_of(example: Mapping[str, Any]) -> tf.Tensor:
-    """Returns why the example is bad, or "" while it is good. Kernels take it so that they can skip their work."""
-    return tf.convert_to_tensor(example.get("error", ""))
-
-
-def reject(example: Example, condition: Any, message: str, *values: Any, kind: str | None = None) -> Example:
-    """Marks the example as a bad row if `condition` holds and it is not bad already.
-
-    The pipeline adds the manifest's line and the file to the message.
-
-    Args:
-        example: The step's features, which must keep their shapes whatever the condition.
-        condition: Scalar bool.
-        message: Cause and remedy, with a `{}` for each value.
-        *values: Scalars, which may be tensors. Floats are shown with two decimals.
-        kind: One word by which `mmpre check` reports and counts this message, such as "too_short". The message then
-            needs some words of its own, beside its values.
-    """
-    first, *rest = message.split("{}") if values else [message]
-    if len(rest) != len(values):
-        raise ConfigError(f"The message {message!r} needs one {{}} for each of its {len(values)} values.")
-    if kind is not None:
-        if not re.search(r"\w", "".join([first, *rest])):
-            raise ConfigError(f"The message {message!r} has no words by which to know its kind, {kind!r}. Add some.")
-        _KINDS_BY_PATTERN[".*".join(map(re.escape, [first, *rest]))] = kind
-    parts = [first]
-    for value, text in zip(values, rest, strict=True):
-        parts += [_as_text(value), text]
-    error = error_of(example)
-    return {**example, "error": tf.where(tf.logical_and(condition, error == ""), tf.strings.join(parts), error)}
-
-
-def kind_of(error: str) -> str | None:
-    """Returns the kind that `reject` was given with this message, by a step that was traced in this process."""
-    matches = [pattern for pattern in list(_KINDS_BY_PATTERN) if re.fullmatch(pattern, error, re.DOTALL)]
-    return _KINDS_BY_PATTERN[max(matches, key=len)] if matches else None
-
-
-def _as_text(value: Any) -> Any:
-    if not tf.is_tensor(value):
-        return f"{value:g}" if isinstance(value, float) else str(value)
-    if value.dtype == tf.string:
-        return value
-    return tf.strings.as_string(value, precision=2 if value.dtype.is_floating else -1)
 
 
 def apply_finish(example: Example, finish: Finish) -> Example:

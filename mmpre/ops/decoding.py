@@ -15,6 +15,7 @@ import tensorflow as tf
 from mmpre import limits
 from mmpre.core import buffers
 from mmpre.core.kernels import kernel
+from mmpre.core.rejection import Rejection
 from mmpre.errors import MediaError
 from mmpre.media import images
 from mmpre.media.opener import open_clip
@@ -57,7 +58,7 @@ def read_or_placeholder(
         try:
             return read(), ""
         except MediaError as failure:
-            error = str(failure)
+            error = Rejection.from_error(failure).encode()
     return placeholder(), error
 
 
@@ -76,7 +77,7 @@ def find_timeline(
     if start >= duration or (bounded and end > duration + RANGE_SLACK_SECONDS):
         wanted = f"{start:g} to {end:g} s" if bounded else f"from {start:g} s"
         cause = f"the time range {wanted} does not fit in its {duration:.2f} s. Correct start_seconds and end_seconds."
-        raise MediaError(path, cause, "time_range")
+        raise MediaError(path, cause, "bad_range")
 
     stop = min(end, duration) if bounded else duration
     if fps and not (info.constant_rate and abs(info.fps - fps) < 1e-3):
@@ -88,7 +89,7 @@ def find_timeline(
         first, last = np.searchsorted(times, [start - TIME_SLACK_SECONDS, end - TIME_SLACK_SECONDS])
         if first >= last:
             cause = f"no frame starts between {start:g} and {stop:g} s. Widen the time range."
-            raise MediaError(path, cause, "time_range")
+            raise MediaError(path, cause, "bad_range")
         frames = np.arange(first, last)
         # Sound pairs with the first frame, which may start a little after the range does.
         start, end = times[first], end + times[first] - start

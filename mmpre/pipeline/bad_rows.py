@@ -8,12 +8,10 @@ import threading
 
 import numpy as np
 
+from mmpre.core.rejection import PADDING, Rejection
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.records.stored_media import HIDDEN
 from mmpre.sources.rows import PATH_SEPARATOR, Rows
-
-# The `error` of a slot that only pads a batch. Kernels skip it like any bad row, but it is nobody's fault.
-PADDING = "<padding>"
 
 _logger = logging.getLogger("mmpre")
 
@@ -37,17 +35,27 @@ class Tolerance:
             )
 
 
-def row_error(rows: Rows, row: int, cause: str) -> MediaError:
-    """Returns the error for a bad row, naming its file, its cause and its line in the manifest."""
-    cells = rows.take(np.array([row]))
-    files = [path for name in rows.file_columns for path in _visible(cells[name][0]).split(PATH_SEPARATOR) if path]
-    cause = _visible(cause)
-    # A kernel's cause starts with the file that it opened, which may be the row's with a suffix added.
-    path = next((path for path in files if cause.startswith(path)), files[0] if files else cells["id"][0])
-    if cause.startswith(path) and ": " in cause[len(path) :]:
-        suffix, _, cause = cause[len(path) :].partition(": ")
-        path += suffix
-    return MediaError(path, f"{cause} ({rows.where(row)})", "bad_row")
+def locate(rows: Rows, row: int, rejection: Rejection) -> Rejection:
+    """Returns a row's rejection with its file named as users know it. One without a file gets the row's first."""
+    if not rejection.file:
+        cells = rows.take(np.array([row]))
+        files = [path for name in rows.file_columns for path in _visible(cells[name][0]).split(PATH_SEPARATOR) if path]
+        # Plain text, as in an export of version 0.1, may start with the file.
+        file = next((path for path in files if rejection.cause.startswith(f"{path}: ")), files[0] if files else "")
+        rejection = dataclasses.replace(rejection, file=file, cause=rejection.cause.removeprefix(f"{file}: "))
+    return dataclasses.replace(rejection, file=_visible(rejection.file))
+
+
+def as_error(rows: Rows, row: int, error: str) -> MediaError:
+    """Returns the exception for an example's `error`, naming its file, its cause and its line in the manifest."""
+    found = locate(rows, row, Rejection.decode(_visible(error)))
+    return MediaError(found.file or rows.columns["id"][row], f"{found.message} ({rows.where(row)})", found.kind)
+
+
+def as_dropped_error(error: str) -> MediaError:
+    """Returns the exception for an entry of `dropped`, whose row is not at hand."""
+    found = Rejection.decode(_visible(error))
+    return MediaError(found.file or "a packed example", found.message, found.kind)
 
 
 def _visible(text: str) -> str:
@@ -79,7 +87,7 @@ class Monitor:
         if not cause:
             self._recent.append(False)
         elif cause != PADDING:
-            self.report(row_error(rows, row, cause))
+            self.report(as_error(rows, row, cause))
 
     def report(self, error: DataError) -> None:
         """Raises the error, or logs it and raises only if too many rows are bad."""

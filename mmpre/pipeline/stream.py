@@ -14,9 +14,9 @@ from mmpre import startup
 from mmpre.core import buffers, kernels
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example
-from mmpre.errors import ConfigError, DataError
+from mmpre.errors import ConfigError
 from mmpre.pipeline import batching, feed, packing, state
-from mmpre.pipeline.bad_rows import Monitor
+from mmpre.pipeline.bad_rows import Monitor, as_dropped_error
 from mmpre.pipeline.handover import to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
 from mmpre.pipeline.recipe import REPORT, split_report, without_autograph
@@ -316,7 +316,7 @@ class Stream:
             if cause or not self._packed:  # A packed stream's good rows were counted as they were planned.
                 self._monitor.observe(rows[name], row, cause)
         for cause in filter(None, report["dropped"].flat if "dropped" in report else ()):
-            self._monitor.report(DataError(cause))
+            self._monitor.report(as_dropped_error(cause))
 
     def _start(self, batches: range) -> tf.data.Iterator:
         with tf.device("CPU:0"):

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from mmpre.core.steps import Example, reject
+from mmpre.core.rejection import reject
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
 from mmpre.ops.arithmetic import as_float64
 

@@ -18,8 +18,9 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.rejection import reject
 from mmpre.core.setting_checks import check_numbers
-from mmpre.core.steps import Example, reject, step
+from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 from mmpre.ops import timing
 from mmpre.ops.arithmetic import as_float64

@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.rejection import reject
 from mmpre.core.setting_checks import check_counts
-from mmpre.core.steps import Example, reject, step
+from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops.image import geometry, resizing
 from mmpre.ops.image.geometry import height_and_width

@@ -120,7 +120,7 @@ def _read(
                 mask = coco_masks.decode_segmentation(json.loads(segmentation or "[]"), *image.shape[:2])
             return square(image, mask)
         except (DataError, json.JSONDecodeError) as cause:
-            raise MediaError(path, f"{cause}. Correct or remove the row.", "annotation") from cause
+            raise MediaError(path, f"{cause}. Correct or remove the row.", "bad_annotation") from cause
 
     result, error = read_or_placeholder(
         error, read, lambda: square(buffers.zeros((1, 1, 3), np.uint8), np.zeros((1, 1), np.uint8))
@@ -134,4 +134,4 @@ def _check_size(path: str, image: np.ndarray, size: tuple[int, ...], owner: str)
             f"it is {image.shape[1]}x{image.shape[0]} (width x height, as stored, whatever its EXIF orientation), but "
             f"{owner} is for {size[1]}x{size[0]}. Use the image that was annotated."
         )
-        raise MediaError(path, cause, "annotation")
+        raise MediaError(path, cause, "bad_annotation")

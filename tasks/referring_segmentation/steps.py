@@ -4,8 +4,9 @@ import tensorflow as tf
 
 from mmpre.core import seeds
 from mmpre.core.finishing import Finish
+from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
-from mmpre.core.steps import Example, error_of, reject, step
+from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops.image import pixels
 from mmpre.ops.text import vocabularies

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from mmpre.core.rejection import reject
 from mmpre.core.setting_checks import check_counts, check_numbers, check_ranges
-from mmpre.core.steps import Example, reject, step
+from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 
 from . import mixing

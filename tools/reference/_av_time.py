@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import seeds
-from mmpre.core.steps import Example, error_of
+from mmpre.core.rejection import error_of
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
 from mmpre.ops import rates, timing
 from mmpre.ops.arithmetic import as_float64

@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from mmpre import limits, startup
 from mmpre.core import kernels
+from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, ManifestError, MediaError
 from mmpre.jobs.check import findings, summaries
@@ -140,10 +141,10 @@ class _Sweep:
                 hears = needs_sound or not any("size" in facts for facts in seen.facts)
                 damage = seen.damage or (seen.sound_damage if hears else None)
                 if error or damage:
-                    yield self._finding(row, error or str(damage), seen if error else Survey(refusal=damage))
+                    yield self._finding(row, error or Rejection.from_error(damage).encode(), seen)
                     continue
                 if seen.sound_damage:
-                    yield findings.of_error(rows, row, str(seen.sound_damage), seen.sound_damage, WARNING)
+                    yield findings.of_rejection(rows, row, Rejection.from_error(seen.sound_damage), WARNING)
                 doubtful[row] = self._deep or seen.misfit or seen.refusal is not None
             if doubtful.any():
                 examples = self._recipe.examples(self._dataset(everything[doubtful]), self._parallel)
@@ -153,9 +154,9 @@ class _Sweep:
 
     def _finding(self, row: int, error: str | tf.errors.OpError, seen: Survey) -> Finding:
         if isinstance(error, str):
-            return findings.of_error(self._rows, row, error, seen.refusal)
+            return findings.of_rejection(self._rows, row, Rejection.decode(error))
         if seen.refusal is not None and seen.refusal.path in error.message:
-            return findings.of_error(self._rows, row, str(seen.refusal), seen.refusal)
+            return findings.of_rejection(self._rows, row, Rejection.from_error(seen.refusal))
         remedy = "Correct the row, and make the step call mmpre.reject: an error stops a run."
         return findings.of_row(self._rows, row, ERROR, "step_failed", f"a step raised: {_gist(error)}", remedy)
 

@@ -1,31 +1,15 @@
 """What `mmpre check` says about one row."""
 
 import dataclasses
-import re
 import sys
 
 from mmpre import storage
-from mmpre.core.steps import kind_of
-from mmpre.errors import MediaError
-from mmpre.pipeline.bad_rows import row_error
+from mmpre.core.rejection import Rejection
+from mmpre.pipeline import bad_rows
 from mmpre.sources.problems import Problem
 from mmpre.sources.rows import PATH_SEPARATOR, Rows
 
 ERROR, WARNING = "error", "warning"
-
-# A kernel passes on only a MediaError's text. These are the ones that a survey of the same files may not raise again.
-_MEDIA_KINDS_BY_PHRASE = {
-    "limit": r"raise MMPRE_MAX_\w+\.$",
-    "no_audio": r"^it has no sound",
-    "no_video": r"^it has no video",
-    "bad_range": r"^the time range |^no frame starts between ",
-    "bad_annotation": r"(that was annotated|Correct or remove the row)\.$",
-    "not_media": r", not an image|^is not an image",
-    "missing": r"^is missing",
-    "truncated": r"^is truncated|^its sound ends before",
-    "corrupt": r"^is corrupt",
-}
-_LAST_SENTENCE = re.compile(r"(.*[.?]) ([A-Z].*)", re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -64,23 +48,12 @@ def of_problem(rows: Rows, problem: Problem) -> Finding:
     return Finding(ERROR, problem.kind, problem.line, "", locate(rows, problem.path), problem.cause, problem.remedy)
 
 
-def of_error(rows: Rows, row: int, error: str, fault: MediaError | None = None, severity: str = ERROR) -> Finding:
-    """Returns the finding for an example's `error`. `fault` is what reading the row's files raises, if anything."""
-    located = row_error(rows, row, error)
-    message = located.cause.removesuffix(f" ({rows.where(row)})")
-    parts = _LAST_SENTENCE.fullmatch(message)
-    cause, remedy = parts.groups() if parts else (message, "Correct or remove the row.")
-    kind = _kind(error, message, fault)
-    return of_row(rows, row, severity, kind, cause, remedy, located.path if rows.columns["path"][row] else "")
-
-
-def _kind(error: str, message: str, fault: MediaError | None) -> str:
-    if fault is not None and (error.startswith(f"{fault.path}: ") or fault.cause in error):
-        return fault.kind
-    if message == error:  # It names no file, so it is a step's own.
-        return kind_of(error) or "rejected"
-    by_phrase = (kind for kind, phrase in _MEDIA_KINDS_BY_PHRASE.items() if re.search(phrase, message))
-    return kind_of(error) or next(by_phrase, "unreadable")
+def of_rejection(rows: Rows, row: int, rejection: Rejection, severity: str = ERROR) -> Finding:
+    """Returns the finding for a row that a step rejected, or whose file cannot be read."""
+    found = bad_rows.locate(rows, row, rejection)
+    return of_row(
+        rows, row, severity, found.kind, found.cause, found.remedy or "Correct or remove the row.", found.file
+    )
 
 
 def locate(rows: Rows, path: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import seqio
 
 from mmpre import startup, storage
+from mmpre.core.rejection import Rejection
 from mmpre.errors import ConfigError, MediaError, check_choice
 from mmpre.jobs.requests import Request
 from mmpre.pipeline import caches
@@ -102,7 +103,7 @@ class Cache:
                         files.append(media_encoder.store_bytes(path))
                 except MediaError as error:
                     files.append(media_encoder.store_error(error))
-                    causes.append(str(error))
+                    causes.append(Rejection.from_error(error).encode())
         media = stored_media.pack(files)
         columns = {name: column.item(row) for name, column in rows.columns.items()}
         text = {"id": columns["id"].encode(errors="surrogateescape"), "row": json.dumps(columns).encode()}

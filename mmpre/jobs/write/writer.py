@@ -23,7 +23,7 @@ from mmpre import storage
 from mmpre.errors import ConfigError, DataError, StorageError
 from mmpre.jobs.requests import Request
 from mmpre.jobs.write import beam
-from mmpre.pipeline.bad_rows import Monitor, row_error
+from mmpre.pipeline.bad_rows import Monitor, as_error
 from mmpre.records.shards import Record, ShardSet, write_text
 
 _ABANDONED_SECONDS = 600
@@ -311,9 +311,9 @@ def _skipped_lines(job: Job, shards: ShardSet, causes: Mapping[int, str]) -> lis
         epoch, row = divmod(number, len(rows))
         monitor.observe(rows, row, causes.get(number, ""))
         if number in causes:
-            error = row_error(rows, row, causes[number])
+            error = as_error(rows, row, causes[number])
             place = {"id": rows.columns["id"][row], "row": row, "epoch": epoch, "line": int(rows.lines[row])}
-            lines.append(json.dumps({**place, "path": error.path, "cause": error.cause}) + "\n")
+            lines.append(json.dumps({**place, "path": error.path, "kind": error.kind, "cause": error.cause}) + "\n")
     if len(lines) == shards.records:
         raise DataError(f"Every row was bad, the last {error}. Check the root, then run this again.")
     return lines

@@ -24,8 +24,9 @@ import tensorflow as tf
 
 from mmpre.core import seeds
 from mmpre.core.finishing import Finish
+from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts, check_numbers
-from mmpre.core.steps import Example, error_of, reject, step
+from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops import decoding
 from mmpre.ops.image import geometry, pixels, resizing

@@ -15,8 +15,9 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts, check_numbers, check_ranges
-from mmpre.core.steps import Example, error_of, reject, step
+from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 from mmpre.ops.image import geometry, pixels
 from mmpre.ops.image.geometry import height_and_width

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from mmpre.core import buffers
 from mmpre.core.kernels import kernel
+from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
-from mmpre.core.steps import Example, error_of, reject, step
+from mmpre.core.steps import Example, step
 from mmpre.errors import DataError, check_choice
 from mmpre.ops import decoding
 from mmpre.ops.image import coco_masks, image_sizes

@@ -5,8 +5,9 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core.kernels import kernel
+from mmpre.core.rejection import reject
 from mmpre.core.setting_checks import check_counts
-from mmpre.core.steps import Example, configurable, reject, step
+from mmpre.core.steps import Example, configurable, step
 from mmpre.errors import ConfigError
 from mmpre.ops.text import bin_packing, sequences
 from mmpre.preprocessors.expectations import require_after

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import mmpre
-from mmpre.core.steps import kind_of
+from mmpre.core.rejection import Rejection
 from mmpre.jobs.check import findings
 from mmpre.media.synthetic import write_video
 from mmpre.ops import decoding
@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 
 def finding(folder, name, error):
     (folder / "list.csv").write_text(f"path\n{name}\n")
-    return findings.of_error(read_clips(str(folder / "list.csv"), split="test"), 0, error)
+    return findings.of_rejection(read_clips(str(folder / "list.csv"), split="test"), 0, Rejection.decode(error))
 
 
 def test_every_built_in_rejection_names_a_documented_kind():
@@ -54,13 +54,12 @@ def test_a_kind_goes_with_its_message_whatever_the_words_and_values(folder):
     assert kind("its gloom (of {}) is over {}.", "a\n[b", 0.5, kind="too_dark") == "too_dark"
     assert kind("its gloom (of {}) is over {}. Truly.", 1, 2, kind="far_too_dark") == "far_too_dark"
     assert kind("is corrupt in my opinion. Remove it.") == "rejected"
-    assert kind_of("its gloom is over.") is None
+    assert kind("{}", "anything", kind="mine") == "mine"
 
 
-@pytest.mark.parametrize(("message", "cause"), [("{}", "has no words"), ("{} and {}", "one {} for each of its 1")])
-def test_a_message_must_fit_its_values_and_kind(message, cause):
-    with pytest.raises(mmpre.ConfigError, match=cause):
-        mmpre.reject({}, True, message, 1, kind="mine")
+def test_a_message_must_fit_its_values():
+    with pytest.raises(mmpre.ConfigError, match="for each of its 1"):
+        mmpre.reject({}, True, "{} and {}", 1, kind="mine")
 
 
 @pytest.mark.parametrize(
@@ -70,7 +69,7 @@ def test_a_message_must_fit_its_values_and_kind(message, cause):
 def test_what_planning_a_clip_raises_gets_its_kind(folder, start, end, sample_rate, kind):
     with pytest.raises(mmpre.MediaError) as raised:
         decoding.find_timeline(str(folder / "silent.mp4"), "{}.jpg", start, end, 0, sample_rate, False)
-    assert finding(folder, "silent.mp4", str(raised.value)).kind == kind
+    assert finding(folder, "silent.mp4", Rejection.from_error(raised.value).encode()).kind == kind
 
 
 @pytest.mark.parametrize(
