@@ -1,6 +1,7 @@
 """Finds what a path, or a locator with a registered prefix, stands for."""
 
 import contextlib
+import functools
 import os
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -9,12 +10,12 @@ from mmpre import storage
 from mmpre.errors import MediaError
 from mmpre.media.blobs import Blob, TarMember, reading
 from mmpre.media.clips import Clip
+from mmpre.media.suffixes import IMAGE_SUFFIXES, suffix_of
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Blob
 Opener = Callable[[str], bytes | Blob | Clip]
 
-CLIP_SUFFIXES = (".mp4", ".webm", ".mkv", ".avi", ".mov", ".wav", ".flac", ".mp3")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
+_GUESSED_SUFFIXES = 8  # So many are tried after a bare id before its folder is listed.
 
 # Messages leave out what stands between two of these, so a locator shows as the path that it stands for.
 HIDDEN = "\x1e"
@@ -54,10 +55,13 @@ def supplied(source: Source) -> Blob | Clip | str:
     return locator
 
 
-def find_path(path: str, suffixes: tuple[str, ...]) -> tuple[str, storage.Status]:
-    """Returns the spelling under which a file or folder exists, and its status. Raises MediaError if none does."""
+def find_path(path: str, suffixes: tuple[str, ...], *, may_list: bool = True) -> tuple[str, storage.Status]:
+    """Returns the spelling under which a file or folder exists, and its status. Raises MediaError if none does.
+
+    A bare id is tried with the first few `suffixes`. If `may_list`, its folder is then searched for any, in any case.
+    """
     with reading(path):
-        for spelling in _spellings(path, suffixes):
+        for spelling in _spellings(path, suffixes, may_list):
             with contextlib.suppress(FileNotFoundError):
                 return spelling, storage.status(spelling)
         if "://" in path and not storage.is_remote(path):
@@ -77,7 +81,7 @@ def find_blob(source: Source) -> Blob:
     raise MediaError(str(source), "is a folder or a clip, not an image. Name an image file.", "not_media")
 
 
-def _spellings(path: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+def _spellings(path: str, suffixes: tuple[str, ...], may_list: bool) -> Iterator[str]:
     """Yields the path as written, and then as lists from other systems, or without suffixes, may mean it."""
     yield path
     forward = path.replace("\\", "/")
@@ -87,5 +91,25 @@ def _spellings(path: str, suffixes: tuple[str, ...]) -> Iterator[str]:
         forms += [unicodedata.normalize(form, forward), os.path.join(folder, unicodedata.normalize(form, name))]
     forms = list(dict.fromkeys(forms))
     yield from forms[1:]
-    if not name.lower().endswith(suffixes):
-        yield from (spelling + suffix for suffix in suffixes for spelling in forms)
+    if not suffixes:
+        return
+    if (suffix := suffix_of(name)) in suffixes:
+        cased = (form[: -len(suffix)] + case for case in (suffix, suffix.upper()) for form in forms)
+        yield from (spelling for spelling in cased if spelling not in forms)
+        return
+    yield from (spelling + suffix for suffix in suffixes[:_GUESSED_SUFFIXES] for spelling in forms)
+    if not may_list:
+        return
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        rare = _rare_names(folder or ".", storage.status(folder or ".").version, suffixes)
+        if found := rare.get(unicodedata.normalize("NFC", name)):
+            yield os.path.join(folder, found)
+
+
+@functools.lru_cache(maxsize=1024)
+def _rare_names(folder: str, version: str, suffixes: tuple[str, ...]) -> dict[str, str]:
+    """Returns, by their stems, the names in one version of a folder whose suffixes are not found by guessing."""
+    guessed = suffixes[:_GUESSED_SUFFIXES]
+    names = [name for name in storage.list_folder(folder) if not name.endswith(guessed) and suffix_of(name) in suffixes]
+    names.sort(key=lambda name: -suffixes.index(suffix_of(name)))
+    return {unicodedata.normalize("NFC", name.rpartition(".")[0]): name for name in names}

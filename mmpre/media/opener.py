@@ -9,7 +9,8 @@ from mmpre.media.blobs import Blob, reading
 from mmpre.media.clips import Clip
 from mmpre.media.files import FileClip
 from mmpre.media.indexer import build_index
-from mmpre.media.locators import CLIP_SUFFIXES, Source, find_path, register_scheme, supplied
+from mmpre.media.locators import Source, find_path, register_scheme, supplied
+from mmpre.media.suffixes import CLIP_SUFFIXES
 from mmpre.media.video.frame_folders import open_folder
 
 __all__ = ["Clip", "forget_clips", "open_clip", "register_scheme"]

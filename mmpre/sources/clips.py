@@ -169,10 +169,7 @@ def _read_kinetics(table: Table, path_template: str | None) -> str:
             layout
             for layout in _KINETICS_LAYOUTS
             if all(field.rstrip("_") in table for field in _fields(layout))
-            and any(
-                filenames.is_present(table.root, path, filenames.VIDEO_SUFFIXES[:3])
-                for path in _fill_template(layout, sample)
-            )
+            and any(filenames.is_present(table.root, path) for path in _fill_template(layout, sample))
         )
         path_template = next(fitting, _KINETICS_LAYOUTS[0])
     clips = _fill_template(_KINETICS_LAYOUTS[0], table)

@@ -158,3 +158,11 @@ def test_opening_without_sound_does_not_hide_it_from_later_readers(tmp_path, nam
     assert (silent.info.has_audio, whole.info.has_audio) == (False, True)
     np.testing.assert_array_equal(list(silent.frames([1, 4])), list(whole.frames([1, 4])))
     assert open_clip(path, with_sound=False) is whole
+
+
+@pytest.mark.parametrize(("name", "listed"), [("a.MP4", "a"), ("a.Mov", "a"), ("a.m2ts", "a"), ("a.MP4", "a.mp4")])
+def test_a_suffix_is_found_in_any_case(sample, tmp_path, name, listed):
+    shutil.copy(sample("closed.mp4"), tmp_path / name)
+    assert media.probe(tmp_path / listed).num_frames == 60
+    Image.fromarray(marked.picture(3)).save(tmp_path / "b.TIF")
+    assert image_size(tmp_path / "b") == (48, 80)

@@ -13,7 +13,8 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import MediaError
 from mmpre.jobs.check.findings import ERROR, WARNING, Finding, locate, of_row
-from mmpre.media.locators import CLIP_SUFFIXES, IMAGE_SUFFIXES, find_path
+from mmpre.media.locators import find_path
+from mmpre.media.suffixes import CLIP_SUFFIXES, IMAGE_SUFFIXES
 from mmpre.sources import filenames
 from mmpre.sources.problems import show
 from mmpre.sources.rows import PATH_SEPARATOR, Rows
@@ -56,7 +57,7 @@ def _identity(path: str) -> object:
             # Some mounted file systems have no inode numbers.
             return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(found)
     name = unicodedata.normalize("NFC", os.path.normpath(path))
-    return filenames.without_suffix(name) if name.endswith(CLIP_SUFFIXES) else name
+    return filenames.without_suffix(name) if name.lower().endswith(CLIP_SUFFIXES) else name
 
 
 def _hashes(values: Iterable[object]) -> np.ndarray:

@@ -12,7 +12,7 @@ from mmpre.errors import ConfigError, MediaError
 from mmpre.media.blobs import Blob, reading
 from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, crop, no_audio
 from mmpre.media.images import image_size, read_image
-from mmpre.media.locators import IMAGE_SUFFIXES
+from mmpre.media.suffixes import IMAGE_SUFFIXES, suffix_of
 
 FOLDER_FPS = 30.0  # A folder does not say.
 
@@ -78,7 +78,11 @@ def open_folder(path: str, template: str) -> ImageClip:
         first = min(1, *numbers)
         folder, count = _Folder(path, template, first, ()), max(numbers) - first + 1
     else:
-        names = [name for name in listed if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")]
+        names = [name for name in listed if suffix_of(name) in IMAGE_SUFFIXES and not name.startswith(".")]
+        stills = [name for name in names if suffix_of(name) not in (".gif", ".apng")]  # Frames may have a preview.
+        if names and not stills:
+            raise MediaError(path, f"is a folder of animations, such as {names[0]}. Name each as a clip.", "not_media")
+        names = stills
         folder, count = _Folder(path, template, 0, tuple(sorted(names, key=_natural_key))), len(names)
     if not count:
         raise MediaError(path, "is a folder without images. Name a video, or a folder of its frames.", "empty")

@@ -59,7 +59,8 @@ def open_listing(manifest: str, layout: Layout) -> Table:
     """Returns the rows of a folder or of tars. A folder stands for its tars if it holds no media of its own."""
     if not storage.is_folder(manifest):
         return tar_samples.read_tars(manifest, *tar_names.find_tars(manifest), layout)
-    files, tars = folders.list_files(manifest, layout.media)
+    listing = folders.list_files(manifest, layout.media)
+    files, tars = listing.files, listing.tars
     plain = [tar for tar in tars if tar.lower().endswith(".tar")]
     if tars and not files:
         # `gunzip --keep` leaves the compressed one beside the other.
@@ -73,4 +74,4 @@ def open_listing(manifest: str, layout: Layout) -> Table:
             files[0],
             storage.join(manifest, storage.join(os.path.dirname(plain[0]), "*.tar")),
         )
-    return folders.read_folder(manifest, layout.media, files)
+    return folders.read_folder(manifest, layout.media, listing)

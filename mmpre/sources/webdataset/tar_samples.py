@@ -10,6 +10,7 @@ from typing import Any
 
 from mmpre import limits, storage
 from mmpre.errors import ManifestError
+from mmpre.media.suffixes import ANIMATION_SUFFIXES
 from mmpre.sources import filenames
 from mmpre.sources.formats import documents
 from mmpre.sources.formats.text import decode_text, load_json
@@ -103,7 +104,7 @@ class _SampleReader:
         self._headings, self._json_depth = frozenset(layout.headings), json_depth
         self._chosen = {name: source.lower().lstrip(".") for name, source in layout.mapped}
         self._wanted, self.usual_suffix = ("image", "jpg") if layout.media == "images" else ("video", "mp4")
-        self._suffixes = filenames.IMAGE_SUFFIXES if layout.media == "images" else filenames.VIDEO_SUFFIXES
+        self._suffixes = filenames.SUFFIXES[layout.media]
         self._converses = "messages" in self._headings
         self._column_name = functools.cache(column_name)
         self._column_of = functools.cache(self._column)
@@ -118,6 +119,8 @@ class _SampleReader:
                 record[column] = self._value(tar, kind, column, member)
             elif f".{kind}".endswith(self._suffixes):
                 media.append(kind)
+        if not media and self._wanted == "video":
+            media = [kind for kind in sample if f".{kind}".endswith(ANIMATION_SUFFIXES)]
         if "mask" in self._headings and len(media) == 2 and "png" in media and "mask" not in self._chosen:
             media.remove("png")
             record["mask"] = f"{tar}/{sample['png'].name}"

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from mmpre.errors import ManifestError
 from mmpre.sources.clips import read_clips
@@ -38,3 +39,35 @@ def test_listed_names_open_as_they_are_but_ids_are_composed(tmp_path):
 def test_an_empty_folder(tmp_path):
     with pytest.raises(ManifestError, match="holds no videos or folders of frames"):
         read_clips(tmp_path, split="train")
+
+
+def animate(path, count=3):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    first, *rest = (Image.new("RGB", (16, 16), (80 * number, 0, 0)) for number in range(count))
+    first.save(path, save_all=True, append_images=rest)
+
+
+def test_every_image_suffix_gives_a_row_and_other_files_are_reported(tmp_path, caplog):
+    fill(tmp_path, "a.jpg", "b.avif", "c.HEIC", "d.jfif", "e.cr2", "f.cr2", "x/g.mp4", ".DS_Store")
+    assert values(read_conversations(tmp_path, split="test"))["path"] == ["a.jpg", "b.avif", "c.HEIC", "d.jfif"]
+    assert "left out, as they are not images: e.cr2 and more .cr2 files, x/g.mp4." in caplog.text
+
+
+@pytest.mark.parametrize("suffix", ["gif", "GIF", "webp", "png", "apng", "avif"])
+def test_animations_in_class_folders_are_clips(tmp_path, suffix, caplog):
+    names = [f"{label}/{name}.{suffix}" for label in ("jump", "wave") for name in "abc"]
+    for name in names:
+        animate(tmp_path / name)
+    found = values(read_clips(tmp_path, split="train"))
+    assert (found["path"], found["label"]) == (names, [0, 0, 0, 1, 1, 1])
+    assert "left out" not in caplog.text
+
+
+def test_stills_and_previews_are_no_clips(tmp_path, caplog):
+    for number in range(3):
+        animate(tmp_path / f"frames/run/7/{number}.webp", count=1)
+    animate(tmp_path / "frames/run/7/preview.gif")
+    assert values(read_clips(tmp_path / "frames", split="train"))["path"] == ["run/7"]
+    animate(fill(tmp_path, "videos/a.mp4") / "videos/a.gif")
+    assert values(read_clips(tmp_path / "videos", split="test"))["path"] == ["a.mp4"]
+    assert "not videos: a.gif." in caplog.text
