@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _PUBLIC = {
     "core.rejection": ["reject"],
+    "core.host_steps": ["host_step"],
     "core.steps": ["step", "step_seed"],
     "pipeline.adapters.seqio_task": ["register_task"],
     "pipeline.exports": ["read"],

@@ -24,6 +24,7 @@ class _Block:
     def __init__(self, size: int) -> None:
         self._owner = np.empty(size + _ALIGNMENT, np.uint8)
         self.memory = _aligned(self._owner)
+        self.address = self.memory.ctypes.data
         self.last_used = 0.0
         self._own_references = sys.getrefcount(self._owner)
 
@@ -56,6 +57,13 @@ def zeros(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
     array = empty(shape, dtype)
     array.fill(0)
     return array
+
+
+def taken_since(address: int, since: float) -> bool:
+    """Returns whether this address lies in a block that `empty` has given out since that `time.monotonic()`."""
+    with _lock:
+        blocks = (block for size, blocks in _blocks.items() for block in blocks if 0 <= address - block.address < size)
+        return any(block.last_used >= since for block in blocks)
 
 
 def release() -> None:

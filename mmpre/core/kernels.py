@@ -86,7 +86,7 @@ def _run(name: str, function: Callable[..., Any], *arguments: Any) -> list[Any]:
     return [result.encode(errors="surrogateescape") if isinstance(result, str) else result for result in results]
 
 
-def kernel(name: str) -> Callable[[Callable[..., Any]], Kernel]:
+def kernel(name: str, *, replace: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
     """Registers a NumPy function as a host kernel.
 
     The function gets scalar tensors as Python values (text as str) and all others as arrays, which it must not change.
@@ -95,7 +95,7 @@ def kernel(name: str) -> Callable[[Callable[..., Any]], Kernel]:
     """
 
     def register(function: Callable[..., Any]) -> Kernel:
-        if name in _entries:
+        if name in _entries and not replace:
             raise ValueError(f"A kernel named {name!r} is already registered.")
         _entries[name] = functools.partial(_run, name, function)
         script_ops._py_funcs._funcs[_TOKEN_PREFIX + name] = _entries[name]

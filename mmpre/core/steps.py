@@ -10,7 +10,7 @@ import gin
 import seqio
 import tensorflow as tf
 
-from mmpre.core import finish_kernel, seeds
+from mmpre.core import finish_kernel, gin_tables, seeds
 from mmpre.core.features import Describe, Features
 from mmpre.core.finishing import Finish
 from mmpre.core.rejection import error_of, reject  # noqa: F401
@@ -21,7 +21,7 @@ Example = dict[str, Any]
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 STAGES = ("plan", "pack", "decode", "tensor", "batch")
-_SUPPLIED = ("seed", "training", "split")
+SUPPLIED = ("seed", "training", "split")
 
 # Given in place of its data, it makes a step or source return itself with gin's values filled in.
 BIND = object()
@@ -49,17 +49,26 @@ class Step:
         """Returns the feature info after this step, given that before it."""
         return {**features, **self.describe(features, self.all_settings)} if self.describe else features
 
+    def sized(self, sequence_length: Mapping[str, Any] | None) -> "Step":
+        """Returns the step with seqio's `sequence_length`, if it names that and has no value for it."""
+        named = "sequence_length" in inspect.signature(self.function).parameters
+        if not (sequence_length and named and self.all_settings.get("sequence_length") is None):
+            return self
+        return dataclasses.replace(self, settings={**self.settings, "sequence_length": dict(sequence_length)})
+
     def runs_on(self, split: str) -> bool:
         return self.only is None or (self.only == "training") == (split == "train")
 
     def call(self, data: Any, split: str, seed: tf.Tensor | None = None) -> Any:
         """Returns whatever the function does, which may be a `Finish` that is yet to be applied."""
-        if self.function.__module__.startswith("mmpre."):  # A user's annotations may be looser than meant.
+        if is_built_in(self.function):  # A user's annotations may be looser than meant.
             check_types(self.function, self.settings)
         supplied: dict[str, Any] = {"training": split == "train", "split": split}
         wanted = inspect.signature(self.function).parameters
         if "seed" in wanted:
             supplied["seed"] = step_seed(data, self.name, self.occurrence) if seed is None else seed
+        if "sequence_length" not in self.all_settings:
+            supplied["sequence_length"] = None
         return self.function(data, **{name: supplied[name] for name in supplied if name in wanted}, **self.settings)
 
     def apply(self, example: Example, split: str, seed: tf.Tensor | None = None) -> Example:
@@ -76,7 +85,7 @@ def step(
     """Makes a function over one feature dict into a gin-configurable seqio preprocessor of the same name.
 
     The function takes the example, then keyword-only settings. If it names `seed`, `training` or `split`, the pipeline
-    supplies them. It returns a new dict and never raises on data (see `reject`).
+    supplies them; `sequence_length` is seqio's, or None. It returns a new dict and never raises on data (see `reject`).
 
     The result can be listed in a recipe, or called by itself on a dataset or on one example, with its settings and
     optionally `split` (default "train") and, for one example, `seed`.
@@ -117,7 +126,7 @@ def step(
         settings = [
             parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
             for parameter in list(inspect.signature(function).parameters.values())[1:]
-            if parameter.name not in _SUPPLIED
+            if parameter.name not in SUPPLIED
         ]
         preprocessor.__dict__.update(__signature__=inspect.Signature([*own, *settings]), mmpre_stage=stage)
         return configurable(preprocessor, denylist=[parameter.name for parameter in own])
@@ -137,10 +146,25 @@ def source(reader: Reader) -> Reader:
     return reader
 
 
+def fingerprinted(**digests: Callable[[Any], str]) -> Callable[[Reader], Reader]:
+    """Says, of a step's settings that name files, how to get a digest of the content. It stands below `@step`."""
+
+    def mark(function: Reader) -> Reader:
+        function.__dict__["mmpre_digests"] = digests
+        return function
+
+    return mark
+
+
+def is_built_in(function: Callable[..., Any]) -> bool:
+    """Returns whether a function is mmpre's own."""
+    return function.__module__.startswith("mmpre.")
+
+
 def configurable(function: Callable[..., Any], *, denylist: list[str] | None = None) -> Any:
     """Registers a function with gin, even after a trainer has locked its own config. Ours are named `mmpre.NAME`."""
-    module = "mmpre" if function.__module__.startswith("mmpre.") else None
-    with gin.unlock_config():
+    module = "mmpre" if is_built_in(function) else None
+    with gin_tables.unlocked():
         return gin.configurable(function.__name__, module=module, denylist=denylist)(function)
 
 

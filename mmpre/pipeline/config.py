@@ -1,19 +1,17 @@
 """A gin configuration of its own for each recipe.
 
-Gin keeps one global configuration. A `Config` swaps its own tables in for as long as a pipeline is being built, so
-that recipes and a trainer's configuration never see each other. This is the only module that touches gin's private
-tables.
+Gin keeps one global configuration. A `Config` gives the thread that builds a pipeline tables of its own, so that
+recipes and a trainer's configuration never see each other. Only this module and `core/gin_tables.py` touch gin's
+private names.
 """
 
 import contextlib
 import copy
-import functools
 import inspect
 import io
 import logging
 import os
 import re
-import threading
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,6 +20,7 @@ import gin
 from gin import config as gin_state
 
 from mmpre import catalog
+from mmpre.core import gin_tables
 from mmpre.errors import ConfigError, Error, suggest
 from mmpre.sources.rows import SPLITS
 
@@ -31,7 +30,7 @@ DATA_MACROS = ("MANIFEST", "ROOT", "LABELS")
 _MACRO = "gin.macro"
 _MEMBER_KEY = ("mmpre_member_scopes", _MACRO)
 _BINDING = re.compile(r"^([\w./]+)\s*=", re.MULTILINE)
-_lock = threading.RLock()
+_DATA_PARAMETERS = {"dataset", "ds", "example", "ex", "features", "batch", "manifest"}
 _logger = logging.getLogger("mmpre")
 
 
@@ -57,12 +56,11 @@ class Config:
             "_OPERATIVE_CONFIG": {},
             "_IMPORTS": set(),
             "_SINGLETONS": {},
-            "_CONFIG_IS_LOCKED": False,
+            "_REGISTRY": _Registry(gin_tables.shared("_REGISTRY"), self._open_folders),
             "_LOCATION_PREFIXES": [""],
             "_FILE_READERS": [(self._open, self._find)],
         }
-        with _lock:
-            inherited = dict(gin_state._CONFIG) if inherit else {}
+        inherited = dict(gin_tables.shared("_CONFIG")) if inherit else {}
         with self.active():
             for path in files:
                 gin.parse_config_file(path)
@@ -72,18 +70,17 @@ class Config:
                 self._bound.setdefault(key, {}).update(values)
             if member:  # As a macro, it travels in `text`.
                 self._bound[_MEMBER_KEY] = {"value": list(member)}
+            for reference in gin_state.iterate_references(self._bound):
+                found = reference.configurable
+                if gin_state._REGISTRY.get_match(reference.selector) is not found:  # So that `text` means the same.
+                    reference._selector = found.selector
             #: The whole configuration as one self-contained gin file, which `Config((), [text])` reads back.
             self.text = "" if inherit else gin.config_str()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Makes this gin's configuration for the block, and reports gin's errors as ConfigError."""
-        registry = gin_state._REGISTRY
-        with _lock, gin.config_scope(None):
-            saved = {name: getattr(gin_state, name) for name in self._tables}
-            outer_match = registry.get_match
-            vars(gin_state).update(self._tables)
-            registry.get_match = functools.partial(_prefer_ours, outer_match)
+        with gin_tables.use(self._tables), gin.config_scope(None):
             try:
                 yield
             except Error as error:
@@ -93,9 +90,6 @@ class Config:
                 raise error from error.__cause__
             except (ValueError, KeyError, SyntaxError, TypeError, OSError, ImportError, tokenize.TokenError) as error:
                 raise ConfigError(self._explain(error)) from error
-            finally:
-                registry.get_match = outer_match
-                vars(gin_state).update(saved)
 
     @property
     def member(self) -> list[str]:
@@ -139,22 +133,21 @@ class Config:
         with self.active():
             called = (gin_state._REGISTRY[selector].wrapped for _, selector in self._tables["_OPERATIVE_CONFIG"])
             modules = sorted({each.__module__ for each in called if not each.__module__.startswith(("gin.", "mmpre."))})
-            # `active` puts the whole set back.
-            gin_state._IMPORTS = {
-                each for each in gin_state._IMPORTS if each.module in modules or each.module.startswith("__gin__.")
-            }
+        imports = {x for x in self._tables["_IMPORTS"] if x.module in modules or x.module.startswith("__gin__.")}
+        with gin_tables.use({**self._tables, "_IMPORTS": imports}):
             return gin.operative_config_str(), modules
 
-    def foreign_settings(self) -> dict[str, Any]:
-        """Returns the bound values of the configurables, other than steps, that building the pipeline called."""
+    def foreign_settings(self) -> dict[str, tuple[Any, bool]]:
+        """Returns the settings of the configurables, other than steps, that were called, and whether each is bound."""
+        settings = {}
         with self.active():
-            return {
-                f"{scope}/{selector}.{name}".lstrip("/"): copy.deepcopy(value)
-                for scope, selector in list(self._tables["_OPERATIVE_CONFIG"])
-                if not selector.startswith(("gin.", "mmpre."))
-                and not hasattr(gin_state._REGISTRY[selector].wrapped, "mmpre_stage")
-                for name, value in gin_state._get_bindings(selector, scope.split("/") if scope else []).items()
-            }
+            for (scope, selector), used in list(self._tables["_OPERATIVE_CONFIG"].items()):
+                if selector.startswith(("gin.", "mmpre.")) or _is_step(gin_state._REGISTRY[selector]):
+                    continue
+                bound = gin_state._get_bindings(selector, scope.split("/") if scope else [])
+                for name, value in {**used, **bound}.items():
+                    settings[f"{scope}/{selector}.{name}".lstrip("/")] = copy.deepcopy(value), name in bound
+        return settings
 
     def _find(self, path: str) -> str | None:
         folders = [*self._open_folders[-1:], "", str(catalog.FOLDER)]
@@ -198,7 +191,8 @@ def check_bindings_are_used(bindings: Sequence[str], configs: Mapping[str, Confi
     """
     references = [reference for each in configs.values() for reference in gin_state.iterate_references(each._bound)]
     macros = {each.scopes[-1] for each in references if each.configurable.selector == _MACRO} | set(DATA_MACROS)
-    listed = {each.configurable.name for each in references}
+    listed = {each.configurable.selector for each in references}
+    registry = _Registry(gin_tables.shared("_REGISTRY"), [])
     scopes = {scope for each in references for scope in each.scopes} - macros | {*SPLITS, "seqio"}
     scopes |= {name for each in configs.values() for name in each.member}
     for key in _BINDING.findall("\n".join(bindings)):
@@ -208,11 +202,50 @@ def check_bindings_are_used(bindings: Sequence[str], configs: Mapping[str, Confi
             raise ConfigError(f"The binding {key} is under the unknown scope {scope!r}. {suggest(scope, scopes)}")
         if not owner and name not in macros:
             raise ConfigError(f"The recipe does not use a macro named {name!r}. {suggest(name, macros)}")
-        ours = gin_state._REGISTRY.get(f"mmpre.{owner[-1]}") if owner else None
-        if ours and hasattr(ours.wrapped, "mmpre_stage") and owner[-1] not in listed:
-            _logger.warning("The binding %s has no effect: the recipe does not list @%s.", key, owner[-1])
+        step = registry.get_match(owner[0]) if len(owner) == 1 and f"mmpre.{owner[0]}" in registry else None
+        if step and _is_step(step) and step.selector not in listed:
+            named = step.selector.removeprefix("mmpre.")
+            _logger.warning("The binding %s has no effect: the recipe does not list @%s.", key, named)
 
 
-def _prefer_ours(get_match: Any, selector: str, default: Any = None) -> Any:
-    """A trainer may have a configurable with a step's name. In a recipe, the bare name means the step."""
-    return gin_state._REGISTRY.get(f"mmpre.{selector}") or get_match(selector, default)
+def registered_steps() -> tuple[set[str], list[tuple[str, str]]]:
+    """Returns the built-in gin names, and the module and name of each step, source or namesake of the user's."""
+    everything = [each for _, each in gin_tables.shared("_REGISTRY").items()]
+    built_in = {each.name for each in everything if each.module == "mmpre"}
+    own = [each for each in everything if each.module != "mmpre"]
+    return built_in, [
+        (x.wrapped.__module__, x.name) for x in own if _is_step(x) or (x.name in built_in and _takes_data(x))
+    ]
+
+
+def _is_step(configurable: Any) -> bool:
+    return hasattr(configurable.wrapped, "mmpre_stage")
+
+
+class _Registry(gin_tables.Proxy):
+    """Gin's registry as a recipe sees it, in which a built-in name may be the user's too.
+
+    In a built-in gin file, the bare name means the built-in. Anywhere else it means the user's, if that is a step, a
+    source or a preprocessor rather than a part of the trainer.
+    """
+
+    def __init__(self, registry: Any, open_folders: Sequence[str]) -> None:
+        super().__init__(lambda: registry)
+        self._open_folders = open_folders
+
+    def get_match(self, selector: str, default: Any = None) -> Any:
+        registry = self._find()
+        ours = registry.get(f"mmpre.{selector}")
+        if ours is None:
+            return registry.get_match(selector, default)
+        if self._open_folders and os.path.abspath(self._open_folders[-1]).startswith(str(catalog.FOLDER)):
+            return ours
+        theirs = [each for each in registry.get_all_matches(selector) if each is not ours and _takes_data(each)]
+        if len(theirs) > 1:
+            raise ConfigError(f"{selector} could mean {' or '.join(x.selector for x in theirs)}. Write the full name.")
+        return theirs[0] if theirs else ours
+
+
+def _takes_data(configurable: Any) -> bool:
+    parameters = list(inspect.signature(configurable.wrapped).parameters)
+    return _is_step(configurable) or not _DATA_PARAMETERS.isdisjoint(parameters[:1])

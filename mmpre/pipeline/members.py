@@ -12,10 +12,10 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import gin
 import seqio
 
 from mmpre import storage
+from mmpre.core import gin_tables
 from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, suggest
 from mmpre.pipeline import caches
@@ -52,7 +52,7 @@ def mixture_settings(config: Config) -> tuple[dict[str, str], dict[str, float]]:
 @functools.cache
 def import_tasks() -> None:
     """Imports every package that offers Tasks through the `mmpre.tasks` entry-point group."""
-    with gin.unlock_config():
+    with gin_tables.unlocked():
         for entry_point in importlib.metadata.entry_points(group="mmpre.tasks"):
             importlib.import_module(entry_point.module)
 

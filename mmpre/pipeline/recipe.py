@@ -35,7 +35,7 @@ def recipe(
     source: Callable[..., Rows] | None = None,
     plan: Sequence[Preprocessor] = (),
     pack: Preprocessor | None = None,
-    decode: Preprocessor | None = None,
+    decode: Preprocessor | Sequence[Preprocessor] | None = None,
     tensor: Sequence[Preprocessor] = (),
     batch: Sequence[Preprocessor] = (),
     outputs: Sequence[str] = (),
@@ -50,7 +50,7 @@ def recipe(
         source: Reads the manifest. A cache is cut after it.
         plan: Steps that probe the file and draw what to decode.
         pack: Merges several plans into one example, in training.
-        decode: The one step that decodes.
+        decode: The step that decodes what was planned, or one for each feature.
         tensor: Steps on decoded data.
         batch: Steps on padded batches.
         outputs: The features to keep of each example, beside `id` and `row`. One with `*` is a pattern.
@@ -113,8 +113,6 @@ class Recipe:
             if self.split != "train":
                 values["pack"] = None
             self.steps = self._bind(values)
-        if not batch_only and len(self.steps["decode"]) != 1:
-            raise ConfigError(f"A recipe decodes once, but recipe.decode has {len(self.steps['decode'])} steps.")
         self.outputs = as_names("recipe.outputs", values["outputs"])
         if not isinstance(values["pack_window"], int) or values["pack_window"] < 1:
             raise ConfigError(
@@ -183,7 +181,7 @@ class Recipe:
         facts: dict[str, Any] = {
             f"recipe.{stage}": [_name(step) for step in steps] for stage, steps in self.steps.items() if steps
         }
-        facts |= {"recipe.outputs": self.outputs, **self.config.foreign_settings()}
+        facts |= {"recipe.outputs": self.outputs, **{k: v for k, (v, b) in self.config.foreign_settings().items() if b}}
         facts |= {"recipe.pack_window": self.pack_window} if self.pack_window else {}
         changed = {name: value for name, value, default in self._settings() if value != default}
         return {name: _describe(value) for name, value in facts.items()} | changed

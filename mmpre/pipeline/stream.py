@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import numbers
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
 from mmpre.pipeline import batching, feed, packing, state
 from mmpre.pipeline.bad_rows import Monitor, as_dropped_error
-from mmpre.pipeline.handover import to_numpy
+from mmpre.pipeline.handover import to_batch, to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
 from mmpre.pipeline.recipe import REPORT, split_report, without_autograph
 
@@ -92,6 +93,7 @@ class Stream:
         self._order = self._make_order(rates)
         self._position = 0
         self._exhausted = False
+        self._started = 0.0
         self._iterator: tf.data.Iterator | None = None
         self.class_names = feed.shared_class_names(members) or ()
         # Building it now checks the whole recipe. Nothing is read until a batch is asked for.
@@ -320,7 +322,8 @@ class Stream:
 
     def _start(self, batches: range) -> tf.data.Iterator:
         with tf.device("CPU:0"):
-            return iter(self._build(batches))
+            dataset, self._started = self._build(batches), time.monotonic()
+            return iter(dataset)
 
     def _take(self, iterator: tf.data.Iterator, number: int) -> Batch:
         """Hands over the iterator's next batch, which should be batch `number`, and moves past it."""
@@ -328,7 +331,7 @@ class Stream:
             tensors = next(iterator, None)
         if tensors is None:
             raise ConfigError(batching.LOST_SLOTS)
-        batch, report = split_report({key: to_numpy(tensor) for key, tensor in tensors.items()})
+        batch, report = split_report(to_batch(tensors, self._started))
         size = self._options.batch_size
         if not self._packed and report[REPORT + "slot"].tolist() != list(range(number * size, (number + 1) * size)):
             raise ConfigError(batching.LOST_SLOTS)

@@ -1,12 +1,12 @@
 """The side of the bridge that holds the stream. Only making a `Reader` imports TensorFlow."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import itertools
 import runpy
 import sys
-import types
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,18 +46,21 @@ class Registrations:
         modules: The modules that define steps.
         script: The file of the module `__main__`, if it has one.
         recipes: The gin file of each name.
+        shadowing: Those of the modules in which a step has the name of a built-in one.
     """
 
     modules: Sequence[str] = ()
     script: str | None = None
     recipes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    shadowing: Sequence[str] = ()
 
     @classmethod
     def find(cls) -> "Registrations":
-        """Returns this process's, without importing anything."""
+        """Returns this process's. It imports nothing unless the process has TensorFlow and steps already."""
         seqio = sys.modules.get("seqio")
         if seqio is None or "mmpre.core.steps" not in sys.modules:
             return cls()
+        importlib.import_module("mmpre.tasks")  # To learn the built-in names.
         recipes = {
             name: registry.get(name).recipe_file
             for registry in (seqio.TaskRegistry, seqio.MixtureRegistry)
@@ -65,19 +68,15 @@ class Registrations:
             # Registering a mixture brings its members along.
             if hasattr(registry.get(name), "recipe_file") and not getattr(registry.get(name), "member", None)
         }
-        modules = {
-            value.__module__: None
-            for module in list(sys.modules.values())
-            if type(module) is types.ModuleType
-            for value in list(vars(module).values())
-            if type(value) is types.FunctionType and hasattr(value, "mmpre_stage")
-        }
-        return cls(list(modules), getattr(sys.modules["__main__"], "__file__", None), recipes)
+        from mmpre.pipeline.config import registered_steps
+
+        built_in, own = registered_steps()
+        modules = list(dict.fromkeys(module for module, _ in own))
+        shadowing = [module for module, name in own if name in built_in]
+        return cls(modules, getattr(sys.modules["__main__"], "__file__", None), recipes, shadowing)
 
     def repeat(self) -> list[str]:
         """Registers what this process lacks. Returns a sentence for each failure, as the recipe may not need that."""
-        import seqio
-
         failures = []
         for name in self.modules:
             try:
@@ -85,8 +84,10 @@ class Registrations:
             except Exception as error:
                 failures.append(f"The loader's worker could not import the steps in {name}: {error}")
         for name, file in self.recipes.items():
+            from mmpre.pipeline.members import registered_recipes
+
             try:
-                if name not in {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()}:
+                if name not in registered_recipes():
                     mmpre.register_task(name, file)
             except ConfigError as error:
                 failures.append(f"The loader's worker could not register {name!r}: {error}")
@@ -98,7 +99,12 @@ class Registrations:
                 'it is not a script with an `if __name__ == "__main__":` guard. Add one, move the steps into a '
                 "module, or pass workers=0."
             )
-        runpy.run_path(self.script, run_name="__mp_main__")
+        _run_once(self.script)
+
+
+@functools.cache
+def _run_once(script: str) -> None:
+    runpy.run_path(script, run_name="__mp_main__")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,6 +130,11 @@ class Request:
                 importlib.import_module(name)
             except ImportError as error:
                 raise ConfigError(f"module_import names {name!r}, which cannot be imported: {error}") from error
+        # Without these, the built-in steps of the same names would run.
+        for failure in dataclasses.replace(
+            self.registrations, modules=self.registrations.shadowing, recipes={}
+        ).repeat():
+            raise ConfigError(failure)
         try:
             return call(self.source, **options, epochs=None)
         except ConfigError:
