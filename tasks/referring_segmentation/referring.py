@@ -86,7 +86,7 @@ def read_letterboxed(
 
 @kernel("tokenize_sentences")
 def _tokenize(text: str, description: str, length: int, rows: int, start: float) -> tuple[Any, ...]:
-    vocabulary, sentences = vocabularies.any_vocabulary_from(description), json.loads(text or "[]")
+    vocabulary, sentences = vocabularies.vocabulary_from(description), json.loads(text or "[]")
     tokens, mask = np.zeros((rows, length), np.int32), np.zeros((rows, length), bool)
     for row, sentence in enumerate(sentences[int(start * len(sentences)) :][:rows]):
         # JSON can spell half of a surrogate pair, which no tokenizer takes.

@@ -19,7 +19,7 @@ from PIL import Image
 
 from mmpre.errors import Error
 from mmpre.ops.image import coco_masks
-from mmpre.ops.text import clip_vocabulary
+from mmpre.ops.text import clip_tokenizer
 from mmpre.sources import coco
 from mmpre.tasks.masked_video import coloring
 from mmpre.tasks.referring_segmentation import letterbox, metrics, steps
@@ -68,7 +68,7 @@ def _letterbox_matrices(case: Case) -> None:
 def _tokenizer(merges: str | list[str]) -> Iterator[str]:
     """Gives the name of a tokenizer with these merges."""
     if merges == "clip":
-        cached = huggingface_hub.try_to_load_from_cache(clip_vocabulary.PUBLISHED_NAME, "merges.txt")
+        cached = huggingface_hub.try_to_load_from_cache(clip_tokenizer.PUBLISHED_NAME, "merges.txt")
         if not isinstance(path := os.environ.get("CLIP_MERGES", cached), str):
             raise Skipped("CLIP's published merges are absent; name them with CLIP_MERGES")
         yield f"clip-{path}"

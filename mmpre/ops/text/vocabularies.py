@@ -5,7 +5,10 @@ A vocabulary travels into a graph as its `description`, a short text from which 
 
 import abc
 import contextlib
+import fnmatch
 import functools
+import hashlib
+import itertools
 import json
 import logging
 import os
@@ -23,6 +26,7 @@ from sentencepiece import sentencepiece_model_pb2
 from mmpre import storage
 from mmpre.core.kernels import kernel
 from mmpre.errors import ConfigError
+from mmpre.ops.text import clip_tokenizer, special_tokens
 
 PLACEHOLDER = "<|image|>"
 IMAGE_TOKENS = ("<im_start>", "<im_end>", "<im_patch>", "<im_col>", PLACEHOLDER)
@@ -33,6 +37,9 @@ _SENTENCEPIECE_FILES = {
     **{kind: f"{kind}_tokenizer.model" for kind in ("llama", "yi", "mistral", "gemma")},
     "mistral0.3": "mistral0.3_tokenizer.model.v3",
 }
+# What decides the ids, among the files of a Hugging Face checkpoint.
+_CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_VOCABULARY_FILES = ("tokenizer.*", "vocab*", "merges*", "*.model", "*.spm", "*.codes", "*.tiktoken", "tekken.json")
 _NAMES = (
     "'hf-NAME' or 'hf-FOLDER' (Hugging Face), 'FILE.json' or 'olmo-FILE' (tokenizer JSON), 'FILE.model' or one of "
     f"{', '.join(_SENTENCEPIECE_FILES)} (SentencePiece), or 'clip' or 'clip-PATH'"
@@ -54,10 +61,12 @@ class KernelVocabulary(seqio.Vocabulary):
     """A vocabulary whose graph operations run its own `encode` and `decode` in kernels.
 
     Attributes:
-        description: The text from which `any_vocabulary_from` builds this vocabulary, in any process.
+        description: The text from which `vocabulary_from` builds this vocabulary, in any process.
+        fingerprint: A digest of the file contents and options that decide its ids, wherever the files lie.
     """
 
     description: str
+    fingerprint: str
 
     @property
     def unk_id(self) -> None:
@@ -73,9 +82,56 @@ class KernelVocabulary(seqio.Vocabulary):
         ids, lengths = _encode_texts(self.description, tf.reshape(text, [-1]), returns=returns)
         return tf.RaggedTensor.from_row_lengths(ids, lengths) if text.shape.rank else ids
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return vocabulary_from, (self.description,)
+
+
+class ClipVocabulary(KernelVocabulary):
+    """CLIP's tokenizer. Text is repaired, HTML-unescaped and lower-cased first.
+
+    With n merges the start token (`bos_id`) is 512 + n, and the end token (`eos_id`) is next. `encode` gives neither.
+    Id 0 pads, and is also a "!" inside a word, so padded tokens need a mask.
+    """
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        merges = clip_tokenizer.read_merges(clip_tokenizer.locate(source))
+        self._model, self._pieces = clip_tokenizer.build_tokenizer(merges)
+        self._source, self.fingerprint = source, _digest(json.dumps(merges).encode())
+
+    @property
+    def bos_id(self) -> int:
+        return len(self._pieces)
+
+    @property
+    def eos_id(self) -> int:
+        return self.bos_id + 1
+
+    @property
+    def _base_vocab_size(self) -> int:
+        return self.bos_id + 2
+
+    def _encode(self, s: str) -> list[int]:
+        return self._model.encode(clip_tokenizer.clean(s)).ids
+
+    def _decode(self, ids: Iterable[int]) -> str:
+        pieces = [self._pieces[i] for i in itertools.takewhile(lambda i: i != self.eos_id, ids) if 0 <= i < self.bos_id]
+        return tokenizers.decoders.ByteLevel().decode(pieces).replace(clip_tokenizer.END_OF_WORD, " ").strip()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ClipVocabulary) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        return f"ClipVocabulary({self._source or None!r})"
+
 
 class TextVocabulary(KernelVocabulary):
     """What the SentencePiece, Hugging Face and JSON vocabularies share. Encoding adds no BOS or EOS; padding is -1.
+
+    Text that spells a special token stays text. Only IMAGE_TOKENS, if they were asked for, get their own ids.
 
     Attributes:
         adds_space: Whether encoding puts a space before the text by itself.
@@ -136,9 +192,6 @@ class TextVocabulary(KernelVocabulary):
         """Decodes ids [..., L] to strings [...], as `decode` does."""
         return self._decode_tf(tf.convert_to_tensor(ids))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return vocabulary_from, (self.description,)
-
 
 class _SentencePiece(TextVocabulary):
     adds_space = True
@@ -151,6 +204,10 @@ class _SentencePiece(TextVocabulary):
         for piece in [*_fillers(size, pad_to), *extra]:
             model.pieces.add(piece=piece, score=0, type=model.SentencePiece.USER_DEFINED)
         self._model = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
+        for piece in model.pieces:
+            if piece.type == piece.USER_DEFINED and special_tokens.is_special(piece.piece):
+                piece.type = piece.CONTROL  # No text spells one of these. Nor does it decode, hence two processors.
+        self._encoder = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
         own = {"bos_id": self._model.bos_id(), "eos_id": self._model.eos_id()}
         ids = {name: value if value >= 0 else None for name, value in own.items()}
         super().__init__(len(model.pieces), **{**ids, **special})
@@ -160,13 +217,28 @@ class _SentencePiece(TextVocabulary):
         return None if self._model.is_unknown(found) else found
 
     def _encode(self, s: str) -> list[int]:
-        return self._model.encode(s)
+        return self._encoder.encode(s)
 
     def _decode(self, ids: Sequence[int]) -> str:
         return self._model.decode([token for token in ids if token < self._size])
 
 
-class _HuggingFace(TextVocabulary):
+class _AddedTokens(TextVocabulary):
+    """A vocabulary whose library finds its added tokens in any text."""
+
+    _model: Any
+
+    def _hide_special_tokens(self, backend: Any, added: dict[int, Any], image_tokens: bool) -> None:
+        flags = {token.content: token.special for token in added.values()}
+        flags = {self._decode([number]): False for number in (self.bos_id, self.eos_id)} | flags
+        hidden = {token for token, flagged in flags.items() if special_tokens.is_special(token, flagged=flagged)}
+        hidden -= set(IMAGE_TOKENS if image_tokens else ())
+        self._hidden_ids = set(map(self.token_id, hidden))
+        # The copy takes as long to make as the tokenizer took to load, and few texts need it.
+        self._text_only = functools.cache(lambda: special_tokens.without_tokens(backend, hidden))
+
+
+class _HuggingFace(_AddedTokens):
     def __init__(
         self, name: str, cache: str | None, image_tokens: bool, pad_to: int | str | None, **special: int
     ) -> None:
@@ -182,32 +254,41 @@ class _HuggingFace(TextVocabulary):
             pad_to = max(size, _QWEN2_EMBEDDINGS)
         self._model.add_tokens([*_fillers(size, pad_to), *(IMAGE_TOKENS if image_tokens else ())], special_tokens=True)
         self._ids = self._model.get_added_vocab()
-        self._encode("")  # The first call may switch off a stored truncation, which is not safe among threads.
+        self._model.encode("")  # The first call may switch off a stored truncation, which is not safe among threads.
         ids = {"bos_id": self._model.bos_token_id, "eos_id": self._model.eos_token_id}
         super().__init__(len(self._model), **{**ids, **special})
+        backend = self._model.backend_tokenizer if self._model.is_fast else None
+        self._hide_special_tokens(backend, self._model.added_tokens_decoder, image_tokens)
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)
 
     def _encode(self, s: str) -> list[int]:
-        return self._model.encode(s, add_special_tokens=False, verbose=False)
+        ids = self._model.encode(s, add_special_tokens=False, verbose=False)
+        if self._hidden_ids.isdisjoint(ids):
+            return ids
+        if self._model.is_fast:
+            return self._text_only().encode(s, add_special_tokens=False).ids
+        return self._model.encode(s, add_special_tokens=False, verbose=False, split_special_tokens=True)
 
     def _decode(self, ids: Sequence[int]) -> str:
         return self._model.decode(ids)
 
 
-class _Json(TextVocabulary):
-    def __init__(self, path: str, bos_id: int = 1, eos_id: int = 2) -> None:
+class _Json(_AddedTokens):
+    def __init__(self, path: str, image_tokens: bool, bos_id: int = 1, eos_id: int = 2) -> None:
         self._model = tokenizers.Tokenizer.from_buffer(storage.read_bytes(path))
         self._model.no_truncation()
         self._model.no_padding()
         super().__init__(self._model.get_vocab_size(), bos_id, eos_id)
+        self._hide_special_tokens(self._model, self._model.get_added_tokens_decoder(), image_tokens)
 
     def token_id(self, token: str) -> int | None:
         return self._model.token_to_id(token)
 
     def _encode(self, s: str) -> list[int]:
-        return self._model.encode(s, add_special_tokens=False).ids
+        ids = self._model.encode(s, add_special_tokens=False).ids
+        return ids if self._hidden_ids.isdisjoint(ids) else self._text_only().encode(s, add_special_tokens=False).ids
 
     def _decode(self, ids: Sequence[int]) -> str:
         return self._model.decode(ids, skip_special_tokens=False)
@@ -221,8 +302,8 @@ def build_vocabulary(
     pad_to: int | str | None = None,
     bos_id: int | None = None,
     eos_id: int | None = None,
-) -> seqio.Vocabulary:
-    """Returns a tokenizer as a seqio Vocabulary. Equal arguments give the same object.
+) -> KernelVocabulary:
+    """Returns a tokenizer as a seqio Vocabulary. Equal arguments give the same object, until its files change.
 
     Args:
         name: "hf-NAME" or "hf-FOLDER"; a tokenizer JSON file, as "FILE.json" or "olmo-FILE"; a SentencePiece file, as
@@ -242,10 +323,10 @@ def build_vocabulary(
         raise ConfigError(f"A tokenizer's name must be text, not {name!r}. Use {_NAMES}.")
     if not (pad_to in (None, "auto") or isinstance(pad_to, int)):
         raise ConfigError(f"A tokenizer's `pad_to` must be a size, 'auto' or None, not {pad_to!r}.")
-    if name == "clip" or name.startswith("clip-"):
-        return _clip_vocabulary(name.partition("-")[2] or None)
     folder = _absolute(tokenizer_dir) if tokenizer_dir else None
-    if name.startswith("hf-"):
+    if name == "clip" or name.startswith("clip-"):
+        kind, source = "clip", name[5:] and _absolute(name[5:])
+    elif name.startswith("hf-"):
         kind, source = "hf", name.removeprefix("hf-")
         if os.path.isdir(os.path.expanduser(source)) or source.startswith(("/", ".", "~")):
             source = _absolute(source)
@@ -257,18 +338,16 @@ def build_vocabulary(
         hint = f" Did you mean 'hf-{name}'?" if "/" in name or os.path.isdir(name) else ""
         raise ConfigError(f"Unknown tokenizer {name!r}.{hint} Use {_NAMES}.")
     special = {key: value for key, value in (("bos_id", bos_id), ("eos_id", eos_id)) if value is not None}
-    return vocabulary_from(json.dumps([kind, source, folder, bool(image_tokens), pad_to, special]))
+    options = [] if kind == "clip" else [folder, bool(image_tokens), pad_to, special]
+    with _loading_errors(kind, source):
+        content = _content_digest(kind, source) if os.path.isabs(source) or "://" in source else None
+    return vocabulary_from(json.dumps([kind, source, content, options]))
 
 
-def vocabulary_from(description: str) -> TextVocabulary:
+def vocabulary_from(description: str) -> Any:
     """Returns the vocabulary that has this `description`, building it once per process."""
     with _building:
         return _load(description)
-
-
-def any_vocabulary_from(description: str) -> seqio.Vocabulary:
-    """As `vocabulary_from`, but also for CLIP's vocabulary, whose description is its name."""
-    return build_vocabulary(description) if description.startswith("clip") else vocabulary_from(description)
 
 
 def write_byte_tokenizer(path: str) -> str:
@@ -284,35 +363,73 @@ def write_byte_tokenizer(path: str) -> str:
 
 
 @functools.cache
-def _load(description: str) -> TextVocabulary:
-    kind, source, folder, image_tokens, pad_to, special = json.loads(description)
-    vocabulary: TextVocabulary
-    try:
-        if os.path.isabs(source) and not os.path.exists(source):
-            raise FileNotFoundError("there is no such file or folder")
-        if kind == "hf":
-            vocabulary = _HuggingFace(source, folder, image_tokens, pad_to, **special)
-        elif kind == "json":
-            vocabulary = _Json(source, **special)
-        else:
-            vocabulary = _SentencePiece(source, image_tokens, pad_to, **special)
-        if image_tokens and (first := vocabulary.image_token_ids.start) != pad_to and isinstance(pad_to, int):
-            raise ValueError(f"its image tokens start at id {first}, not at pad_to={pad_to}")
-    except Exception as error:  # The three libraries share no base class but this.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise ConfigError(
-            f"Cannot load the tokenizer {source!r}: {cause}. Choose another, or a folder that holds a copy, with "
-            "--gin \"TOKENIZER='hf-NAME'\" (in Python: bindings=[\"TOKENIZER='hf-NAME'\"])."
-        ) from error
+def _load(description: str) -> KernelVocabulary:
+    kind, source, content, options = json.loads(description)
+    with _loading_errors(kind, source):
+        if content and content != _content_digest(kind, source):
+            raise ValueError("its files differ from those that the pipeline was built with")
+        vocabulary = ClipVocabulary(source) if kind == "clip" else _text_vocabulary(kind, source, content, *options)
     vocabulary.description = description
     return vocabulary
 
 
-@functools.cache
-def _clip_vocabulary(source: str | None) -> seqio.Vocabulary:
-    from mmpre.ops.text.clip_vocabulary import ClipVocabulary
+def _text_vocabulary(
+    kind: str, source: str, content: str | None, folder: str | None, image_tokens: bool, pad_to: Any, special: Any
+) -> TextVocabulary:
+    vocabulary: TextVocabulary
+    if kind == "hf":
+        vocabulary = _HuggingFace(source, folder, image_tokens, pad_to, **special)
+        content = content or _content_digest(kind, _downloaded_folder(source, folder))
+    elif kind == "json":
+        vocabulary = _Json(source, image_tokens, **special)
+    else:
+        vocabulary = _SentencePiece(source, image_tokens, pad_to, **special)
+    if image_tokens and (first := vocabulary.image_token_ids.start) != pad_to and isinstance(pad_to, int):
+        raise ValueError(f"its image tokens start at id {first}, not at pad_to={pad_to}")
+    inputs = [content, image_tokens, vocabulary.vocab_size, vocabulary.bos_id, vocabulary.eos_id]
+    vocabulary.fingerprint = _digest(json.dumps(inputs).encode())
+    return vocabulary
 
-    return ClipVocabulary(source)
+
+@contextlib.contextmanager
+def _loading_errors(kind: str, source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The libraries share no base class but this.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        cause = "there is no such file or folder" if isinstance(error, FileNotFoundError) else cause
+        if kind == "clip":
+            raise ConfigError(
+                f"Cannot load CLIP's tokenizer from {source or clip_tokenizer.PUBLISHED_NAME}: {cause}. Name a copy of "
+                f"its {' or '.join(clip_tokenizer.FILE_NAMES[:2])} with --gin \"TOKENIZER='clip-PATH'\", "
+                "or choose another tokenizer with --gin \"TOKENIZER='hf-NAME'\"."
+            ) from error
+        raise ConfigError(
+            f"Cannot load the tokenizer {source!r}: {cause}. Choose another, or a folder that holds a copy, with "
+            "--gin \"TOKENIZER='hf-NAME'\" (in Python: bindings=[\"TOKENIZER='hf-NAME'\"])."
+        ) from error
+
+
+def _content_digest(kind: str, path: str) -> str:
+    """Returns a digest of a tokenizer's file, or of those in its folder that decide the ids."""
+    if kind != "hf":
+        return _digest(storage.read_bytes(clip_tokenizer.locate(path) if kind == "clip" else path))
+    names = storage.list_folder(path)
+    patterns = [*_CONFIG_FILES, *(["tokenizer.json"] if "tokenizer.json" in names else _VOCABULARY_FILES)]
+    chosen = [name for pattern in patterns for name in fnmatch.filter(names, pattern)]
+    return _digest(json.dumps({name: _content_digest("file", storage.join(path, name)) for name in chosen}).encode())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _downloaded_folder(name: str, cache: str | None) -> str:
+    import huggingface_hub
+
+    files = ("tokenizer_config.json", "tokenizer.json", "config.json")
+    paths = [huggingface_hub.try_to_load_from_cache(name, file, cache) for file in files]
+    return next(os.path.dirname(path) for path in paths if isinstance(path, str))
 
 
 def _absolute(path: str, folder: str | None = None) -> str:
@@ -352,7 +469,7 @@ def _quiet_hub() -> Iterator[None]:
 
 @kernel("encode_texts")
 def _encode_texts(description: str, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = [any_vocabulary_from(description).encode(text.decode(errors="replace")) for text in texts]
+    rows = [vocabulary_from(description).encode(text.decode(errors="replace")) for text in texts]
     return np.array([token for row in rows for token in row], np.int32), np.array([len(row) for row in rows], np.int64)
 
 
@@ -360,5 +477,5 @@ def _encode_texts(description: str, texts: np.ndarray) -> tuple[np.ndarray, np.n
 def _decode_ids(description: str, ids: np.ndarray) -> np.ndarray:
     texts = np.empty(ids.shape[:-1], object)
     for index in np.ndindex(texts.shape):
-        texts[index] = any_vocabulary_from(description).decode(ids[index].tolist()).encode()
+        texts[index] = vocabulary_from(description).decode(ids[index].tolist()).encode()
     return texts

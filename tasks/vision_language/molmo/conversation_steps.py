@@ -50,6 +50,11 @@ class Tokenizer:
             raise ConfigError(f"The tokenizer {self.name!r} has no image tokens. Choose another, such as 'hf-NAME'.")
         return vocabulary
 
+    @property
+    def fingerprint(self) -> str:
+        """A digest of what decides the ids. It loads the vocabulary."""
+        return self.vocabulary.fingerprint
+
     def __repr__(self) -> str:
         """What a stream's fingerprint records. It leaves out folders, so that a run can resume on another machine."""
         options = {key: value for key, value in self.options.items() if key != "tokenizer_dir"}

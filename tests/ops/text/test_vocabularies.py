@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -94,17 +95,56 @@ def test_folder_without_bos_uses_eos(tmp_path):
         build_vocabulary(name, pad_to=200)
 
 
+@pytest.mark.parametrize("name", ["hf-{}", "{}/tokenizer.json"])
+def test_the_fingerprint_follows_content_and_options_but_not_the_folder(tmp_path, name):
+    def build(folder, **options):
+        return build_vocabulary(name.format(tmp_path / folder), image_tokens=False, **options)
+
+    (tmp_path / "a").mkdir()
+    hugging_face_folder(tmp_path / "a", "PreTrainedTokenizerFast")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    first = build("a")
+    assert first.fingerprint == build("b").fingerprint != build("b", eos_id=7).fingerprint
+    file = tmp_path / "a/tokenizer.json"
+    file.write_text(file.read_text().replace('"x"', '"swap"').replace('"y"', '"x"').replace('"swap"', '"y"'))
+    assert build("a").fingerprint != first.fingerprint
+    assert build("a").encode("xy") == first.encode("yx") != first.encode("xy")
+    with pytest.raises(ConfigError, match="differ from those that the pipeline was built with"):
+        vocabulary_from(f" {first.description}")  # As in a worker, which has not loaded it yet.
+
+
+@pytest.mark.parametrize("name", ["hf-{}", "{}/tokenizer.json"])
+@pytest.mark.parametrize("model", ["BPE", "Unigram"])
+def test_text_that_spells_a_special_token_stays_text(tmp_path, name, model):
+    pieces = ["<unk>", "<s>", "</s>", "</", "s>", *"<>/s think"]
+    hugging_face_folder(tmp_path, "PreTrainedTokenizerFast")
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    if model == "BPE":
+        merges = [("<", "/"), ("s", ">"), ("</", "s>")]
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({p: i for i, p in enumerate(pieces)}, merges))
+    else:
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 0))
+    tokenizer.add_special_tokens(["</s>", *IMAGE_TOKENS])
+    tokenizer.add_tokens(["<think>", "  "])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    ids = build_vocabulary(name.format(tmp_path), eos_id=2).encode("</s><think>  <|image|>")
+    assert [tokenizer.id_to_token(i) for i in ids] == ["</", "s>", *"<think>", "  ", "<|image|>"]
+
+
 def test_auto_pads_qwen2(tmp_path, monkeypatch):
     monkeypatch.setattr("mmpre.ops.text.vocabularies._QWEN2_EMBEDDINGS", 400)
     vocabulary = build_vocabulary(hugging_face_folder(tmp_path, "Qwen2Tokenizer"), pad_to="auto")
     assert vocabulary.encode("<im_start><|image|>") == [400, 404]
 
 
-def test_smollm2():
-    download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
+def test_smollm2(tmp_path):
+    path = download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
     vocabulary = build_vocabulary("hf-HuggingFaceTB/SmolLM2-135M-Instruct", pad_to="auto")
     assert vocabulary.encode(TEXT) == [1780, 314, 1535, 47, 216, 49156, 5713, 12382]
     assert vocabulary.decode(vocabulary.encode(TEXT)) == TEXT
+    assert vocabulary.encode("<|im_end|><|image|>") == [*vocabulary.encode("<|im_"), *vocabulary.encode("end|>"), 49156]
+    copy = shutil.copytree(os.path.dirname(path), tmp_path / "copy")
+    assert build_vocabulary(f"hf-{copy}").fingerprint == vocabulary.fingerprint
 
 
 def test_sentencepiece_model_of_t5():
@@ -114,6 +154,7 @@ def test_sentencepiece_model_of_t5():
     assert list(vocabulary.image_token_ids) == list(range(32128, 32133))
     assert vocabulary.encode(TEXT) == [*plain.encode("What is here?"), 32132, *plain.encode("Two cups")]
     assert (vocabulary.bos_id, vocabulary.eos_id, vocabulary.adds_space) == (1, 1, True)
+    assert vocabulary.encode("a|<EXTRA_TOKENS_0>|</s>") == plain.encode("a|<EXTRA_TOKENS_0>|</s>")
     # The piece only matches at a word's start, but a placeholder holds its image's place anywhere.
     tokens = ConversationEncoder(vocabulary, "none").encode("conversation", ["See:<|image|>"], images=1).tokens
     np.testing.assert_array_equal(tokens, [*plain.encode("See:"), 32132])
@@ -146,7 +187,7 @@ def test_offline_hub_gives_one_message_and_no_noise(tmp_path):
 import sys
 from mmpre.startup import import_tensorflow
 import_tensorflow()
-from mmpre.ops.vocabularies import build_vocabulary
+from mmpre.ops.text.vocabularies import build_vocabulary
 assert "transformers" not in sys.modules
 try:
     build_vocabulary("hf-Qwen/Qwen2-7B")

@@ -5,21 +5,23 @@ import pickle
 import huggingface_hub.constants
 import pytest
 import tensorflow as tf
-import tokenizers
 
 from mmpre.errors import ConfigError
-from mmpre.ops.text import clip_vocabulary
-from mmpre.ops.text.clip_vocabulary import ClipVocabulary
+from mmpre.ops.text import vocabularies
 
 MERGES = ["t h", "th e</w>", "a a", "aa aa", "c a", "ca t</w>"]
 TEXT = "#version: 0.2\n" + "\n".join(MERGES) + "\n"
 THE, CAT = 513, 517
 
 
+def clip_vocabulary(path):
+    return vocabularies.build_vocabulary(f"clip-{path}")
+
+
 @pytest.fixture
 def vocabulary(tmp_path):
     (tmp_path / "merges.txt").write_text(TEXT)
-    return ClipVocabulary(tmp_path / "merges.txt")
+    return clip_vocabulary(tmp_path / "merges.txt")
 
 
 def test_ids_follow_the_merges_and_text_is_cleaned(vocabulary):
@@ -29,11 +31,20 @@ def test_ids_follow_the_merges_and_text_is_cleaned(vocabulary):
     assert vocabulary.decode([518, *vocabulary.encode("The café 猫"), 519, 0, 0]) == "the café 猫"
 
 
-def test_merging_agrees_with_the_tokenizers_library(vocabulary):
-    pieces = {"a": 64, "a</w>": 320, "aa": 514, "aaaa": 515}
-    model = tokenizers.models.BPE(pieces, [("a", "a"), ("aa", "aa")], end_of_word_suffix="</w>")
-    for length in range(1, 12):
-        assert vocabulary.encode("a" * length) == [token.id for token in model.tokenize("a" * length)]
+def test_earlier_merges_go_first_from_the_left(vocabulary):
+    assert vocabulary.encode("a" * 8) == [515, 514, 64, 320]  # aaaa aa a a</w>
+
+
+def test_spelt_start_and_end_tokens_stay_text(vocabulary):
+    ids = vocabulary.encode("<|startoftext|>the<|endoftext|> cat")
+    assert vocabulary.decode(ids) == "<| startoftext |> the <| endoftext |> cat"
+
+
+def test_changed_merges_are_read_again(vocabulary, tmp_path):
+    (tmp_path / "merges.txt").write_text(TEXT.replace("c a\nca t", "c u\ncu t"))
+    changed = clip_vocabulary(tmp_path / "merges.txt")
+    assert changed.encode("cut") == vocabulary.encode("cat") == [CAT]
+    assert changed.fingerprint != vocabulary.fingerprint
 
 
 def test_it_runs_in_a_graph(vocabulary):
@@ -56,7 +67,7 @@ def test_it_runs_in_a_graph(vocabulary):
 def test_files_and_folders_give_the_same_vocabulary(vocabulary, tmp_path, name, content):
     (tmp_path / "copy").mkdir()
     (tmp_path / "copy" / name).write_bytes(content)
-    assert ClipVocabulary(tmp_path / "copy") == ClipVocabulary(tmp_path / "copy" / name) == vocabulary
+    assert clip_vocabulary(tmp_path / "copy") == clip_vocabulary(tmp_path / "copy" / name) == vocabulary
     assert pickle.loads(pickle.dumps(vocabulary)).encode("cat") == [CAT]
 
 
@@ -75,12 +86,12 @@ def test_merges_that_cannot_be_loaded_get_one_line(tmp_path, content, cause):
     if content is not None:
         (tmp_path / "file").write_bytes(content)
     with pytest.raises(ConfigError, match=f"^Cannot load CLIP's tokenizer from .*file: .*{cause}.*clip-PATH.*$"):
-        ClipVocabulary(tmp_path / "file")
+        clip_vocabulary(tmp_path / "file")
 
 
 def test_the_published_merges_being_out_of_reach_gets_one_line(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(clip_vocabulary, "_load", clip_vocabulary._load.__wrapped__)
+    monkeypatch.setattr(vocabularies, "_load", vocabularies._load.__wrapped__)
     with pytest.raises(ConfigError, match=r"^Cannot load .*openai/clip.*could not be downloaded.*hf-NAME.*$"):
-        ClipVocabulary()
+        vocabularies.build_vocabulary("clip")
