@@ -11,6 +11,7 @@ from mmpre.errors import MediaError, StorageError
 from mmpre.media.clips import truncated
 
 _KEPT_BLOCKS = 4
+_LONGEST_TRAILER = 128  # An ID3v1 tag.
 _TAR_HEADER_BYTES = 512
 
 
@@ -30,7 +31,7 @@ class Blob:
 
     @property
     def block_bytes(self) -> int:
-        """How much to read at once: a request to a bucket is dear, and so is fresh memory."""
+        """How much to read at once: a request to a bucket is expensive, and so is fresh memory."""
         return 1 << 21 if isinstance(self.source, str) and storage.is_remote(self.source) else 1 << 18
 
     def read(self, start: int = 0, length: int | None = None) -> bytes:
@@ -115,6 +116,11 @@ def check_not_empty(blob: Blob) -> None:
     """Raises MediaError for a file of no bytes."""
     if not blob.size:
         raise MediaError(blob.name, "is empty (0 bytes). Download or copy it again.", "empty")
+
+
+def is_trailer(file: BlobFile, start: int) -> bool:
+    """Says whether what follows a file's last whole part is too short to be lost data, as a line break or a tag is."""
+    return file.blob.size - start <= _LONGEST_TRAILER
 
 
 def not_media(file: BlobFile, wanted: str) -> MediaError:

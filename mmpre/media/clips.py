@@ -16,7 +16,7 @@ Box = tuple[int, int, int, int]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class MediaInfo:
-    """What a video or sound holds. Without video, or without sound, the fields about it are zero or empty.
+    """What a video or audio file holds. Without video, or without audio, the fields about it are zero or empty.
 
     Attributes:
         num_frames: Frames that are shown, whatever the header says.
@@ -24,7 +24,7 @@ class MediaInfo:
         width: Of the first frame, as displayed.
         fps: Frames per second; the mean if the rate varies.
         frame_seconds: float64 [num_frames], when each frame is shown, counted from the first. Read-only.
-        duration_seconds: To the end of the last frame; without video, to the end of the sound.
+        duration_seconds: To the end of the last frame; without video, to the end of the audio.
         constant_rate: Whether the frames are evenly spaced, up to the rounding of their timestamps.
         audio_priming: Samples that the file marks as lead-in, at `sample_rate`. They are never returned.
     """
@@ -49,7 +49,7 @@ class MediaInfo:
 
 
 class Clip(Protocol):
-    """A video or sound that has been probed. It holds no open file, and threads may share it."""
+    """A video or audio file that has been probed. It holds no open file, and threads may share it."""
 
     info: MediaInfo
 
@@ -61,17 +61,17 @@ class Clip(Protocol):
         """
 
     def audio_length(self, rate: int) -> int:
-        """Returns the samples from the first shown frame to the sound's end, without decoding. 0 without sound."""
+        """Returns the samples from the first shown frame to the audio's end, without decoding. 0 without audio."""
 
     def audio(self, rate: int, start: int = 0, count: int | None = None) -> np.ndarray:
-        """Returns mono float32 [count] from sample `start`; by default to the end. Outside the sound it is zero."""
+        """Returns mono float32 [count] from sample `start`; by default to the end. Outside the audio it is zero."""
 
 
 def checked_numbers(name: str, info: MediaInfo, numbers: Numbers) -> np.ndarray:
     """Returns the argument of `Clip.frames` as int64, once it is known that the clip has those frames."""
     array = np.asarray(numbers, np.int64)
     if not info.has_video:
-        raise MediaError(name, "has no video. Use a file with pictures; cover art does not count.", "no_video")
+        raise MediaError(name, "has no video. Use a file with frames; cover art does not count.", "no_video")
     if (np.diff(array) <= 0).any():
         raise ValueError("Frame numbers must be ascending and distinct.")
     if array.size and not 0 <= array[0] <= array[-1] < info.num_frames:
@@ -80,6 +80,11 @@ def checked_numbers(name: str, info: MediaInfo, numbers: Numbers) -> np.ndarray:
         raise MediaError(name, cause, "out_of_range")
     limits.check(name, "example_frames", array.size, "the number of frames asked for")
     return array
+
+
+def check_pixels(name: str, height: int, width: int) -> None:
+    """Raises MediaError if a frame or an image of this size is over the limit."""
+    limits.check(name, "frame_pixels", height * width, f"the number of pixels in {width}x{height}")
 
 
 def crop(frame: np.ndarray, box: Box | None) -> np.ndarray:
@@ -94,8 +99,8 @@ def crop(frame: np.ndarray, box: Box | None) -> np.ndarray:
 
 
 def no_audio(name: str) -> MediaError:
-    """Returns the error for sound that is asked of a clip without any."""
-    return MediaError(name, "has no audio. Use a file with sound, or a recipe that needs none.", "no_audio")
+    """Returns the error for audio that is asked of a clip without any."""
+    return MediaError(name, "has no audio. Use a file with audio, or a recipe that needs none.", "no_audio")
 
 
 def truncated(name: str, evidence: str) -> MediaError:

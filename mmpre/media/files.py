@@ -1,4 +1,4 @@
-"""A video or sound file as a clip, and the part of one that a cache keeps."""
+"""A video or audio file as a clip, and the part of one that a cache keeps."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ import numpy as np
 
 from mmpre.errors import MediaError
 from mmpre.media.audio import samples as audio_decoding
-from mmpre.media.blobs import Blob
+from mmpre.media.blobs import Blob, BlobFile
 from mmpre.media.clips import Box, Numbers, Size, checked_numbers, no_audio
 from mmpre.media.containers.packets import PacketReader
 from mmpre.media.index import Audio, Index, Track, Video
@@ -24,7 +24,7 @@ class FileClip:
 
     def __init__(self, blob: Blob, index: Index | None = None) -> None:
         self.blob = blob
-        self.index = index or build_index(blob)
+        self.index = index or build_index(BlobFile(blob))
         self.info = self.index.describe()
 
     def frames(self, numbers: Numbers, *, size: Size | None = None, box: Box | None = None) -> Iterator[np.ndarray]:
@@ -32,7 +32,7 @@ class FileClip:
         wanted = checked_numbers(self.blob.name, self.info, numbers)
         if self.index.video is None or not len(wanted):
             return iter(())
-        return frame_decoding.read_pictures(self.blob, self.index.video, wanted, size, box)
+        return frame_decoding.read_rgb_frames(self.blob, self.index.video, wanted, size, box)
 
     def audio_length(self, rate: int) -> int:
         """See `Clip.audio_length`."""

@@ -23,11 +23,12 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from mmpre import limits
-from mmpre.errors import Error, MediaError
+from mmpre.errors import Error, MediaError, check_choice
+from mmpre.media import image_formats
 from mmpre.media.blobs import BlobFile, check_not_empty, not_media
-from mmpre.media.clips import corrupt, truncated
+from mmpre.media.clips import check_pixels, corrupt, truncated
 from mmpre.media.containers.packets import configure, packet_of
+from mmpre.media.image_modes import ALPHA_CHOICES, scale_color_key, to_rgb
 from mmpre.media.locators import Source, find_blob
 
 _READERS = (
@@ -52,42 +53,46 @@ _TRANSPOSITIONS = {
 }
 
 
-def read_image(path: Source, *, orient: bool = True) -> np.ndarray:
+def read_image(path: Source, *, orient: bool = True, alpha: str = "white") -> np.ndarray:
     """Returns an image as uint8 [H, W, 3], turned as its EXIF orientation says unless `orient` is false.
 
-    Alpha is dropped, 16 bits are scaled to 8, an animation gives its first frame, and no colour profile is applied.
+    What is transparent is laid on white; with `alpha="drop"` it keeps its stored colour. Deeper samples are scaled to
+    8 bits, an animation gives its first frame, and no colour profile is applied.
 
     Raises:
         MediaError: The file is missing, damaged, not an image or over a limit.
     """
+    check_choice("alpha", alpha, ALPHA_CHOICES)
     file = BlobFile(find_blob(path))
     if (pixels := _decode_plain_jpeg(file)) is not None:
         if orient:
-            with _opened(file, whole=False) as image:
+            with open_image(file, whole=False) as image:
                 if (orientation := _orientation(image)) in _TRANSPOSITIONS:
                     return np.array(Image.fromarray(pixels).transpose(_TRANSPOSITIONS[orientation]))
         return pixels
-    with _opened(file, whole=True) as image:
-        if orient and (orientation := _orientation(image)) in _TRANSPOSITIONS:
-            image = image.transpose(_TRANSPOSITIONS[orientation])
-        if image.mode.startswith("I"):
-            image = Image.fromarray(
-                ((np.asarray(image).clip(0, 65535).astype(np.uint32) + 128) // 257).astype(np.uint8)
-            )
-        image.info.pop("transparency", None)  # It is dropped anyway, and Pillow would warn about that.
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    with open_image(file, whole=True) as image:
+        orientation = _orientation(image) if orient else 1
+        rgb = to_rgb(file.blob.name, image, alpha)
+        return np.array(rgb.transpose(_TRANSPOSITIONS[orientation]) if orientation in _TRANSPOSITIONS else rgb)
 
 
 def image_size(source: Source, *, orient: bool = True) -> tuple[int, int]:
     """Returns the (height, width) that `read_image` gives, from the header alone."""
-    with _opened(BlobFile(find_blob(source)), whole=False) as image:
+    with open_image(BlobFile(find_blob(source)), whole=False) as image:
         is_sideways = orient and _orientation(image) in (5, 6, 7, 8)
         return (image.width, image.height) if is_sideways else (image.height, image.width)
 
 
+def size_and_orientation(source: Source) -> tuple[tuple[int, int], int]:
+    """Returns the stored (height, width), and the EXIF orientation from 1 (upright) to 8, from the header alone."""
+    with open_image(BlobFile(find_blob(source)), whole=False) as image:
+        orientation = _orientation(image)
+        return (image.height, image.width), orientation if orientation in _TRANSPOSITIONS else 1
+
+
 def read_mask(source: Source) -> np.ndarray:
     """Returns uint8 [H, W], as stored: palette indices or grey levels, up to 255; of colours, the brightest channel."""
-    with _opened(BlobFile(find_blob(source)), whole=True) as image:
+    with open_image(BlobFile(find_blob(source)), whole=True) as image:
         values = np.array(image.convert("L") if image.mode in ("1", "LA") else image)
         if values.ndim == 3:
             values = np.asarray(image.convert("RGB")).max(axis=2)
@@ -101,18 +106,23 @@ def _decode_plain_jpeg(file: BlobFile) -> np.ndarray | None:
     data = file.read()
     try:
         height, width, colors, _ = simplejpeg.decode_jpeg_header(data)
-        _check_pixels(file.blob.name, height, width)
+        check_pixels(file.blob.name, height, width)
         return simplejpeg.decode_jpeg(data) if colors in ("YCbCr", "Gray") else None
     except (ValueError, KeyError) as error:  # KeyError: a rare subsampling.
         if isinstance(error, Error):
             raise
         if "premature end of data segment" in str(error):
-            raise corrupt(file.blob.name, "part of its picture is missing") from error
+            raise corrupt(file.blob.name, "some of its pixels are missing") from error
         return None
 
 
-def _check_pixels(name: str, height: int, width: int) -> None:
-    limits.check(name, "frame_pixels", height * width, f"the number of pixels in an image of {width}x{height}")
+def _with_end_marker(data: bytes) -> bytes:
+    """Adds the end marker to a JPEG that lacks nothing else. Any other comes back as it is."""
+    if data.rfind(image_formats.JPEG_END) < data.rfind(b"\xff\xda") and image_formats.jpeg_has_every_scan(data):
+        with contextlib.suppress(ValueError, KeyError):
+            simplejpeg.decode_jpeg(data + image_formats.JPEG_END)
+            return data + image_formats.JPEG_END
+    return data
 
 
 def _check_jpeg(name: str, data: bytes, last_pixel: list[int]) -> None:
@@ -124,27 +134,30 @@ def _check_jpeg(name: str, data: bytes, last_pixel: list[int]) -> None:
         try:
             decoder.decode(packet_of(data))
         except av.InvalidDataError as error:
-            raise corrupt(name, "part of its picture is missing") from error
+            raise corrupt(name, "some of its pixels are missing") from error
 
 
 @contextlib.contextmanager
-def _opened(file: BlobFile, *, whole: bool) -> Iterator[Image.Image]:
+def open_image(file: BlobFile, *, whole: bool) -> Iterator[Image.Image]:
     """Opens an image, reading all its bytes if `whole`. Pillow's errors leave the block as MediaError."""
     blob = file.blob
     check_not_empty(blob)
     file.seek(0)
-    # `Image.open` would try every plug-in, of which some run other programs, and apply a limit of its own.
-    head = file.at(0, 16)
-    reader = next((reader for reader in _READERS if _accepts(reader, head)), None)
-    if reader is None:
-        raise not_media(file, "an image")
+    reader = _reader(file)
     try:
-        # The TIFF and JPEG 2000 readers need a real file object.
-        is_lazy = not whole and reader.format in ("JPEG", "PNG")
-        data = b"" if is_lazy else file.read()
-        image = reader(file if is_lazy else io.BytesIO(data))  # type: ignore[arg-type]
-        _check_pixels(blob.name, image.height, image.width)
+        if reader.format == "PNG":
+            image = reader(io.BytesIO(image_formats.png_without_metadata(file, whole=whole)))
+            scale_color_key(image, bits=file.at(24, 1)[0])
+        elif reader.format == "JPEG":
+            image = reader(file)
+        elif image_formats.animation_format(file) == "WEBP":
+            image = reader(io.BytesIO(image_formats.webp_with_alpha(file.read())))
+        else:  # The other readers need a real file object.
+            image = reader(io.BytesIO(file.read()))
+        check_pixels(blob.name, image.height, image.width)
         if whole and reader.format == "JPEG":
+            data = blob.read()
+            image = reader(io.BytesIO(_with_end_marker(data)))
             _check_jpeg(blob.name, data, np.ravel(np.array(image.getpixel((-1, -1)))).tolist())
         yield image
     except Error:
@@ -152,9 +165,24 @@ def _opened(file: BlobFile, *, whole: bool) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise MediaError(blob.name, f"is too large for Pillow ({error}). Scale it down.", "limit") from error
     except Exception as error:  # Pillow's readers raise many kinds on damaged data.
+        if "unknown pixel mode" in str(error):
+            cause = "has a kind of pixel that cannot be read, such as RGB in floats. Save it with 8 or 16 bits."
+            raise MediaError(blob.name, cause, "unsupported") from error
         if "truncated" in str(error).lower():
             raise truncated(blob.name, "it ends in the middle of its data") from error
         raise corrupt(blob.name, f"it cannot be decoded as {reader.format} ({error})") from error
+
+
+def _reader(file: BlobFile) -> Any:
+    """Returns Pillow's class for a file. `Image.open` would try every plug-in, of which some run other programs."""
+    if image_formats.is_heic(file):
+        import pillow_heif  # Slow to import, and most runs never need it.
+
+        return pillow_heif.HeifImageFile
+    head = file.at(0, 16)
+    if reader := next((reader for reader in _READERS if _accepts(reader, head)), None):
+        return reader
+    raise not_media(file, "an image")
 
 
 def _accepts(reader: Any, head: bytes) -> bool:
@@ -164,7 +192,7 @@ def _accepts(reader: Any, head: bytes) -> bool:
 
 def _orientation(image: Image.Image) -> int:
     """Returns the EXIF orientation that is still to be applied."""
-    if image.format == "TIFF":  # Pillow turns these itself.
+    if image.format in ("TIFF", "HEIF"):  # Their readers turn these themselves.
         return 1
     try:
         # PNG's own method would decode the pixels, to look for EXIF after them.

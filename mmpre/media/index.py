@@ -1,6 +1,6 @@
-"""All that probing learns about a file, and the form in which caches store it.
+"""All that probing learns about a file, and the format in which caches store it.
 
-Version 1 of that form is the bytes `MMIX`, the version as one byte, and a zlib stream. The stream holds a line of
+Version 1 of that format is the bytes `MMIX`, the version as one byte, and a zlib stream. The stream holds a line of
 JSON with the fields of `Index`, in which each array stands as its length, and then those arrays in the same order, as
 little-endian int64 differences between neighbours.
 """
@@ -50,7 +50,7 @@ class Video:
         numbers: int64 [P], the number of each packet's frame, or -1 if it shows none.
         keys: int64, the packets at which decoding can start, ascending from 0.
         ticks: int64 [N], when each frame is shown, from the first, in units of `time_base` = (numerator, denominator).
-        turn: Whether to transpose the stored picture, and then whether to reverse its rows, and its columns.
+        turn: Whether to transpose the stored frame, and then whether to reverse its rows, and its columns.
         reorder_depth: How many frames the decoder must hold back to give them in order.
         skippable: Whether each frame is one packet, so that unwanted ones can be skipped.
     """
@@ -98,7 +98,7 @@ class Audio:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Index:
-    """A file's video and sound. `audio_fault` says why its sound is unusable, when its video is fine."""
+    """A file's video and audio. `audio_fault` says why its audio is unusable, when its video is fine."""
 
     video: Video | None
     audio: Audio | None
@@ -125,7 +125,7 @@ class Index:
         return 4096 + sum(array.nbytes for array in _arrays(self)) + (self.video.ticks.nbytes if self.video else 0)
 
     def to_bytes(self) -> bytes:
-        """Returns the stored form."""
+        """Returns the stored format."""
         steps = [np.diff(array, prepend=0).astype("<i8").tobytes() for array in _arrays(self)]
         return _MAGIC + zlib.compress(b"".join([json.dumps(self, default=_to_json).encode(), b"\n", *steps]))
 

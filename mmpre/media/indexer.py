@@ -1,4 +1,4 @@
-"""Builds the index of a video or sound file."""
+"""Builds the index of a video or audio file."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from av.stream import Disposition
 
 from mmpre.errors import MediaError
 from mmpre.media.audio.audio_index import index_audio
-from mmpre.media.blobs import Blob, BlobFile, check_not_empty
+from mmpre.media.blobs import BlobFile, check_not_empty
 from mmpre.media.containers import truncation
 from mmpre.media.containers.ffmpeg import open_container
 from mmpre.media.containers.scanner import NO_STAMP, Scan, scan
@@ -16,30 +16,30 @@ from mmpre.media.video.video_index import index_video
 _NOT_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 
 
-def build_index(blob: Blob, *, with_sound: bool = True) -> Index:
-    """Returns the index of a file's main video and sound. Raises MediaError unless the file is whole.
+def build_index(file: BlobFile, *, with_sound: bool = True) -> Index:
+    """Returns the index of a file's main video and audio. Raises MediaError unless the file is whole.
 
-    Without `with_sound`, a video's index leaves its sound out.
+    Without `with_sound`, a video's index leaves its audio out.
     """
+    blob = file.blob
     check_not_empty(blob)
-    file = BlobFile(blob)
     truncation.check_structure(file)
     with open_container(file) as container:
         format_name = container.format.name
-        picture = _main_stream([stream for stream in container.streams.video if not stream.disposition & _NOT_VIDEO])
-        sound = _main_stream(list(container.streams.audio))
+        video_stream = _main_stream([each for each in container.streams.video if not each.disposition & _NOT_VIDEO])
+        audio_stream = _main_stream(list(container.streams.audio))
         audio_fault = ""
-        with_sound = with_sound or picture is None
-        if not with_sound and format_name not in truncation.DURATION_SLACK_SECONDS:  # That duration may be the sound's.
-            sound = None
-        if picture is not None and picture.codec_context is None:
+        with_sound = with_sound or video_stream is None
+        if not with_sound and format_name not in truncation.DURATION_SLACK_SECONDS:  # That duration may be the audio's.
+            audio_stream = None
+        if video_stream is not None and video_stream.codec_context is None:
             raise MediaError(blob.name, _unsupported("video"), "unsupported")
-        if sound is not None and sound.codec_context is None:
-            sound, audio_fault = None, _unsupported("sound")
-        streams = [stream for stream in (picture, sound) if stream is not None]
+        if audio_stream is not None and audio_stream.codec_context is None:
+            audio_stream, audio_fault = None, _unsupported("audio")
+        streams = [stream for stream in (video_stream, audio_stream) if stream is not None]
         scans = {found.stream.type: found for found in scan(file, container, streams)} if streams else {}
         if not scans:
-            cause = audio_fault or "holds neither frames nor sound. Download it again, or leave it out."
+            cause = audio_fault or "holds neither frames nor audio. Download it again, or leave it out."
             raise MediaError(blob.name, cause, "unsupported" if audio_fault else "empty")
         found_seconds = max(map(_end_seconds, scans.values()))
         truncation.check_duration(file, format_name, (container.duration or 0) / 1e6, found_seconds)

@@ -3,51 +3,61 @@
 import collections
 import os
 import threading
+from typing import Generic, TypeVar
 
 from mmpre import limits, storage
-from mmpre.media.blobs import Blob, reading
+from mmpre.media.blobs import Blob, BlobFile, reading
 from mmpre.media.clips import Clip
 from mmpre.media.files import FileClip
+from mmpre.media.image_formats import animation_format
 from mmpre.media.indexer import build_index
 from mmpre.media.locators import Source, find_path, register_scheme, supplied
+from mmpre.media.packed_index import PackedIndex
 from mmpre.media.suffixes import CLIP_SUFFIXES
+from mmpre.media.video import animations
+from mmpre.media.video.animations import AnimationClip
 from mmpre.media.video.frame_folders import open_folder
 
 __all__ = ["Clip", "forget_clips", "open_clip", "register_scheme"]
 
 _REMEMBERED_BYTES = 64 << 20
-_FOLDER_BYTES_PER_FRAME = 80  # A time, and at worst a name.
+_PACKED_BYTES = 256 << 20  # Over a hundred hours of video with audio.
+_LONG_FILE_BYTES = 1 << 18  # An index of this size, some minutes of video, is too expensive to build again and again.
+_BYTES_PER_FRAME = 80  # Of a clip that has no index: a time, and at worst a name.
+
+_T = TypeVar("_T")
 
 
-class _RecentClips:
-    """The clips that were used last, up to a total size."""
+class _Recent(Generic[_T]):
+    """The values that were used last, up to a total size."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
+        self.most_bytes = most_bytes
         self.clear()
 
     def clear(self) -> None:
         self._lock = threading.Lock()
-        self._clips: collections.OrderedDict[object, tuple[Clip, int]] = collections.OrderedDict()
+        self._values: collections.OrderedDict[object, tuple[_T, int]] = collections.OrderedDict()
         self._bytes = 0
 
-    def get(self, key: object) -> Clip | None:
+    def get(self, key: object) -> _T | None:
         with self._lock:
-            if key not in self._clips:
+            if key not in self._values:
                 return None
-            self._clips.move_to_end(key)
-            return self._clips[key][0]
+            self._values.move_to_end(key)
+            return self._values[key][0]
 
-    def put(self, key: object, clip: Clip, size: int) -> None:
+    def put(self, key: object, value: _T, size: int) -> None:
         with self._lock:
-            if key not in self._clips:
-                self._clips[key] = clip, size
+            if key not in self._values:
+                self._values[key] = value, size
                 self._bytes += size
-            while self._bytes > _REMEMBERED_BYTES and len(self._clips) > 1:
-                self._bytes -= self._clips.popitem(last=False)[1][1]
+            while self._bytes > self.most_bytes and len(self._values) > 1:
+                self._bytes -= self._values.popitem(last=False)[1][1]
 
 
-_recent = _RecentClips()
-os.register_at_fork(after_in_child=_recent.clear)  # Another thread may have held the lock.
+_clips = _Recent[Clip](_REMEMBERED_BYTES)
+_long_files = _Recent[PackedIndex](_PACKED_BYTES)
 
 
 def open_clip(source: Source, *, template: str = "img_{:05}.jpg", with_sound: bool = True) -> Clip:
@@ -70,22 +80,37 @@ def open_clip(source: Source, *, template: str = "img_{:05}.jpg", with_sound: bo
     if not isinstance(found, str | Blob):
         return found
     if isinstance(found, Blob) and isinstance(found.source, bytes):
-        return FileClip(found)
+        return AnimationClip(found) if _is_animation(BlobFile(found)) else FileClip(found)
     if isinstance(found, Blob) and not version:  # A range of a larger file.
         with reading(found.name):
             version = storage.status(str(found.source)).version
     key = (found, version, template, limits.current())
-    if (clip := _recent.get((key, True)) or _recent.get((key, with_sound))) is None:
-        if isinstance(found, Blob):
-            clip = FileClip(found, build_index(found, with_sound=with_sound))
-            size = clip.index.nbytes
-        else:
-            clip = open_folder(found, template)
-            size = 1024 + _FOLDER_BYTES_PER_FRAME * clip.info.num_frames
-        _recent.put((key, with_sound), clip, size)
+    if clip := _clips.get((key, True)) or _clips.get((key, with_sound)):
+        return clip
+    if isinstance(found, str):
+        clip = open_folder(found, template)
+    elif packed := _long_files.get((key, with_sound)) or _long_files.get((key, True)):
+        clip = FileClip(found, packed.unpack())
+    elif _is_animation(file := BlobFile(found)):
+        clip = AnimationClip(found)
+    else:
+        clip = FileClip(found, index := build_index(file, with_sound=with_sound))
+        if index.nbytes >= _LONG_FILE_BYTES:
+            packed = PackedIndex(index)
+            _long_files.put((key, with_sound), packed, packed.nbytes)
+    size = clip.index.nbytes if isinstance(clip, FileClip) else 1024 + _BYTES_PER_FRAME * clip.info.num_frames
+    _clips.put((key, with_sound), clip, size)
     return clip
+
+
+def _is_animation(file: BlobFile) -> bool:
+    return animation_format(file) in animations.FORMATS
 
 
 def forget_clips() -> None:
     """Drops the remembered indexes, so that each file is probed again."""
-    _recent.clear()
+    _clips.clear()
+    _long_files.clear()
+
+
+os.register_at_fork(after_in_child=forget_clips)  # Another thread may have held a lock.

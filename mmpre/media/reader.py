@@ -10,7 +10,7 @@ from mmpre.media.opener import open_clip
 
 
 def probe(path: Source) -> MediaInfo:
-    """Describes a video, a sound or a folder of frames, from its index rather than its header's claims."""
+    """Describes a video, an audio file or a folder of frames, from its index rather than its header's claims."""
     return open_clip(path).info
 
 
@@ -33,7 +33,7 @@ def read_frames(path: Source, indices: Numbers) -> np.ndarray:
 
 
 def read_audio(path: Source, rate: int = 16000) -> np.ndarray:
-    """Returns the sound as mono float32 at `rate`. Sample 0 is the moment of the first shown frame; gaps are zero."""
+    """Returns the audio as mono float32 at `rate`. Sample 0 is the moment of the first shown frame; gaps are zero."""
     if rate <= 0 or rate != int(rate):
         raise ConfigError(f"rate must be a positive whole number of samples per second, not {rate!r}.")
     return open_clip(path).audio(rate)

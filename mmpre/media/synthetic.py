@@ -31,7 +31,7 @@ def write_video(
     video_options: Mapping[str, str] | None = None,
     container_options: Mapping[str, str] | None = None,
 ) -> None:
-    """Encodes frames and sound into the container that the suffix names.
+    """Encodes frames and audio into the container that the suffix names.
 
     Args:
         path: Gets H.264 and AAC; but VP9 and Opus in `.webm`, MPEG-4 and PCM in `.avi`, MPEG-2 and MP2 in `.mpg`.
@@ -59,7 +59,7 @@ def write_video(
         video.codec_context.time_base = time_base
         if rotation_degrees:
             video.set_display_rotation(rotation_degrees)
-        sound = [] if audio is None else _encode_sound(container, audio_codec or usual_audio, audio, sample_rate)
+        pending = [] if audio is None else _encode_audio(container, audio_codec or usual_audio, audio, sample_rate)
         for number, pixels in enumerate(frames):
             if number == 0:
                 video.height, video.width = pixels.shape[:2]
@@ -69,13 +69,13 @@ def write_video(
             frame.time_base = time_base
             frame.pts = number if frame_seconds is None else round(frame_seconds[number] / time_base)
             container.mux(video.encode(frame))
-            while sound and sound[-1].pts * sound[-1].time_base <= frame.pts * time_base - 1:
-                container.mux(sound.pop())
+            while pending and pending[-1].pts * pending[-1].time_base <= frame.pts * time_base - 1:
+                container.mux(pending.pop())
         container.mux(video.encode(None))
-        container.mux(sound[::-1])
+        container.mux(pending[::-1])
 
 
-def _encode_sound(container: Any, codec: str, audio: np.ndarray, sample_rate: int) -> list[Any]:
+def _encode_audio(container: Any, codec: str, audio: np.ndarray, sample_rate: int) -> list[Any]:
     """Adds a stream, and returns its packets, last first."""
     samples = np.ascontiguousarray(np.atleast_2d(audio), np.float32)
     layout = av.AudioLayout(f"{len(samples)}c").name

@@ -14,6 +14,7 @@ from mmpre.media.clips import Clip, MediaInfo
 from mmpre.media.files import FileClip
 from mmpre.media.locators import find_blob
 from mmpre.media.opener import open_clip
+from mmpre.media.video.animations import AnimationClip
 from mmpre.media.video.frame_folders import ImageClip
 from mmpre.records.encodings import Piece, raw
 from mmpre.records.stored_media import StoredFile, encode_seconds, in_chunks
@@ -57,6 +58,8 @@ def store_clip(path: str, start_seconds: float, end_seconds: float, form: ClipFo
     """Stores what a row needs of a clip. The times are NaN where the row gives none."""
     clip = open_clip(path, template=form.template)
     start, end = np.nan_to_num(start_seconds), np.nan_to_num(end_seconds, nan=math.inf)
+    if form.media != "frames" and isinstance(clip, AnimationClip):
+        return StoredFile({"kind": "bytes"}, in_chunks(_read(clip.blob)))
     if form.media == "frames" or not isinstance(clip, FileClip):
         return _store_frames(path, clip, start, end, form)
     data, index = clip.cut(start, end) if start > 0 or end < math.inf else (_read(clip.blob), clip.index)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from mmpre import MediaError, media
-from mmpre.media.blobs import Blob
+from mmpre.media.blobs import Blob, BlobFile
 from mmpre.media.indexer import build_index
 from mmpre.media.opener import open_clip
 from tests.media import marked
@@ -157,7 +157,7 @@ def test_damaged_images(image_format):
 def test_an_index_without_sound_has_the_same_frames_and_finds_the_same_cuts(sample, kind):
     def outcome(data, with_sound):
         try:
-            return build_index(Blob.from_bytes(data), with_sound=with_sound).describe().frame_seconds.tolist()
+            return build_index(BlobFile(Blob.from_bytes(data)), with_sound=with_sound).describe().frame_seconds.tolist()
         except MediaError as error:
             return error.kind
 

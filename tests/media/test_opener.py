@@ -52,7 +52,7 @@ def test_a_file_is_probed_once_per_version_and_left_closed(sample, tmp_path):
 def test_old_indexes_are_dropped(sample, monkeypatch):
     opener.forget_clips()
     first = open_clip(sample("closed.mp4"))
-    monkeypatch.setattr(opener, "_REMEMBERED_BYTES", first.index.nbytes * 2.5)
+    monkeypatch.setattr(opener._clips, "most_bytes", first.index.nbytes * 2.5)
     second = open_clip(sample("open.mp4"))
     open_clip(sample("closed.mp4"))
     open_clip(sample("front.mp4"))
@@ -166,3 +166,20 @@ def test_a_suffix_is_found_in_any_case(sample, tmp_path, name, listed):
     assert media.probe(tmp_path / listed).num_frames == 60
     Image.fromarray(marked.picture(3)).save(tmp_path / "b.TIF")
     assert image_size(tmp_path / "b") == (48, 80)
+
+
+@pytest.mark.parametrize("kind", ["open.mp4", "open.mkv", "open.ts", "h264.avi"])
+def test_a_long_files_index_is_kept_packed_until_the_file_changes(sample, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(opener, "_LONG_FILE_BYTES", 0)
+    monkeypatch.setattr(opener._clips, "most_bytes", 0)
+    path = shutil.copy(sample(kind), tmp_path / "a")
+    first = open_clip(path)
+    open_clip(shutil.copy(path, tmp_path / "b"))
+    with monkeypatch.context() as patch:
+        patch.delattr(opener, "build_index")
+        again = open_clip(path)
+    assert again is not first and again.index.to_bytes() == first.index.to_bytes()
+    np.testing.assert_array_equal(again.audio(16000), first.audio(16000))
+    assert marked.bar_code(next(again.frames([41]))) == 41
+    shutil.copy(sample("vp9.webm"), path)
+    assert open_clip(path).info.video_codec == "vp9"

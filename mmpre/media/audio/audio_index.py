@@ -1,4 +1,4 @@
-"""Places a stream's packets of sound on the video's clock, decoding as little as it can."""
+"""Places a stream's packets of audio on the video's clock, decoding as little as it can."""
 
 import contextlib
 from fractions import Fraction
@@ -46,7 +46,7 @@ def index_audio(blob: Blob, scan: Scan, format_name: str, origin_seconds: Fracti
         begin_seconds = first_seconds + int(Fraction(priming, rate) / time_base + 0.5) * time_base
     begin = 0 if origin_seconds is None else round((begin_seconds - origin_seconds) * rate)
     if abs(begin) > 2**48 or not counts.any():
-        raise corrupt(blob.name, "its sound has no usable timestamps")
+        raise corrupt(blob.name, "its audio has no usable timestamps")
     starts += begin - priming
     end = max(0, int((starts + counts).max(where=counts > 0, initial=0)) - scan.padding)
     return Audio(scan.track, scan.codec, rate, frame.layout.nb_channels, priming, starts, counts, begin, end)
@@ -63,7 +63,7 @@ def _first_frame(blob: Blob, scan: Scan) -> tuple[Any, int]:
             with contextlib.suppress(av.FFmpegError):
                 if frames := decoder.decode(packet):
                     return frames[0], packet.size
-    raise corrupt(blob.name, "its sound cannot be decoded")
+    raise corrupt(blob.name, "its audio cannot be decoded")
 
 
 def _sample_counts(blob: Blob, scan: Scan, format_name: str, frame_samples: int, frame_bytes: int) -> np.ndarray:
@@ -100,7 +100,7 @@ def _place(stamps: np.ndarray, counts: np.ndarray, samples_per_tick: float, rate
     if stamps[0] == NO_STAMP:
         return starts
     level, shift = 0.0, 0
-    for first in range(0, len(starts), _CHUNK_PACKETS):  # In chunks, so that hours of sound need little memory.
+    for first in range(0, len(starts), _CHUNK_PACKETS):  # In chunks, so that hours of audio need little memory.
         chunk = slice(first, first + _CHUNK_PACKETS)
         timed = np.flatnonzero((stamps[chunk] != NO_STAMP) & (counts[chunk] > 0))
         drift = (stamps[chunk][timed].astype(np.float64) - stamps[0]) * samples_per_tick - starts[chunk][timed]

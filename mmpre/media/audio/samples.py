@@ -1,9 +1,10 @@
-"""Decodes a window of an indexed sound, as mono at any rate.
+"""Decodes a window of indexed audio, as mono at any rate.
 
 Lossy decoders carry state from packet to packet, such as the generator of AAC's substituted noise. So that a window
 equals the same slice of the whole, bit for bit, decoding always starts afresh at the same few packets.
 """
 
+import gc
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -25,13 +26,13 @@ _FILTER_REACH = 32  # Twice what the resampler looks to each side, in samples of
 
 
 def length_at(audio: Audio, rate: int) -> int:
-    """Returns the samples at `rate` from the first shown frame to the sound's end."""
+    """Returns the samples at `rate` from the first shown frame to the audio's end."""
     return -(-audio.end * rate // audio.rate)
 
 
 def read_window(blob: Blob, audio: Audio, rate: int, start: int, count: int) -> np.ndarray:
-    """Returns float32 [count]: the mean of the channels from sample `start` at `rate`, and zero outside the sound."""
-    limits.check(blob.name, "example_bytes", 4 * count * max(rate, audio.rate) // rate, "the sound's size in bytes")
+    """Returns float32 [count]: the mean of the channels from sample `start` at `rate`, and zero outside the audio."""
+    limits.check(blob.name, "example_bytes", 4 * count * max(rate, audio.rate) // rate, "the audio's size in bytes")
     if rate == audio.rate or not count:
         return _decode(blob, audio, start, start + count)
     # Starting where the two rates' samples coincide gives every window the same filter phases.
@@ -68,7 +69,7 @@ def _decode(blob: Blob, audio: Audio, start: int, stop: int) -> np.ndarray:
     if low >= high:
         return window
     if audio.kept and not audio.kept[0] <= low <= high <= audio.kept[1]:
-        raise MediaError(blob.name, "keeps only a time range, and sound outside it was asked for.", "out_of_range")
+        raise MediaError(blob.name, "keeps only a time range, and audio outside it was asked for.", "out_of_range")
     budget = Budget(blob.name)
     with PacketReader(blob, audio.track) as reader:
         for run in plan_runs(audio, low, high):
@@ -79,7 +80,7 @@ def _decode(blob: Blob, audio: Audio, start: int, stop: int) -> np.ndarray:
                 if left < right:
                     window[left - start : right - start] = samples[left - position : right - position]
     if not np.isfinite(window).all():
-        raise corrupt(blob.name, "its sound holds samples that are not numbers")
+        raise corrupt(blob.name, "its audio holds samples that are not numbers")
     return window
 
 
@@ -98,12 +99,12 @@ def _stretches(
                 number < kept or not count or audio.first_packet + number == 0
             ):  # A stream that was cut may start with a fragment.
                 continue
-            raise corrupt(blob.name, f"its sound cannot be decoded at {position / audio.rate:.2f} s") from error
+            raise corrupt(blob.name, f"its audio cannot be decoded at {position / audio.rate:.2f} s") from error
         if number < kept or not count:
             continue
         for frame in frames:
             if frame.sample_rate != audio.rate:
-                cause = "has sound that changes its sample rate. Convert it to one rate."
+                cause = "has audio that changes its sample rate. Convert it to one rate."
                 raise MediaError(blob.name, cause, "unsupported")
             if position != fifo_end or frame.layout.nb_channels != channels:
                 if fifo.samples:
@@ -113,7 +114,7 @@ def _stretches(
             try:
                 fifo.write(frame)
             except ValueError as error:
-                raise corrupt(blob.name, f"its sound changes format at {position / audio.rate:.2f} s") from error
+                raise corrupt(blob.name, f"its audio changes format at {position / audio.rate:.2f} s") from error
             position = fifo_end = position + frame.samples
     if fifo.samples:
         yield fifo_start, fifo
@@ -150,4 +151,10 @@ def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     np.frombuffer(frame.planes[0], np.float32, len(samples))[:] = samples
     source.push(frame)
     # The end stays in the filter, but lies within the margin that the caller added.
-    return _mono(sink.pull()).copy()
+    resampled = _mono(sink.pull()).copy()
+    # A graph and its filters refer to each other, and PyAV offers no way to close one. Emptying the graph's tables of
+    # them frees its buffers now, and not at a garbage collection, which training scripts often turn off.
+    for table in gc.get_referents(graph):
+        if isinstance(table, dict | list):
+            table.clear()
+    return resampled

@@ -12,7 +12,7 @@ from mmpre import limits
 from mmpre.errors import Error, MediaError
 from mmpre.media.blobs import BlobFile, not_media
 from mmpre.media.clips import corrupt
-from mmpre.media.containers import matroska, mp4
+from mmpre.media.containers import matroska, mp4, streamed
 
 # Only formats that hold their own data. Playlists (HLS, DASH, concat), SDP and image patterns are not among them.
 _FORMATS = (
@@ -45,6 +45,7 @@ class _Input:
     def __init__(self, file: BlobFile) -> None:
         self._file = file
         self._budget = Budget(file.blob.name)
+        self._patches = streamed.true_lengths(file)
         self.seek, self.tell = file.seek, file.tell
         self.failure: Error | None = None
         file.seek(0)
@@ -53,10 +54,17 @@ class _Input:
         if self.failure is None:
             try:
                 self._budget.check()
-                return self._file.read(length)
+                return self._patched(self._file.tell(), self._file.read(length))
             except Error as error:
                 self.failure = error
         return b""
+
+    def _patched(self, start: int, data: bytes) -> bytes:
+        for position, patch in self._patches.items():
+            low, high = max(start, position), min(start + len(data), position + len(patch))
+            if low < high:
+                data = data[: low - start] + patch[low - position : high - position] + data[high - start :]
+        return data
 
 
 @contextlib.contextmanager
@@ -82,7 +90,7 @@ def open_container(file: BlobFile) -> Iterator[InputContainer]:
             raise
         if opened or known:
             raise corrupt(file.blob.name, f"its container cannot be read ({error.strerror})") from error
-        raise not_media(file, "a video or sound") from error
+        raise not_media(file, "a video or audio file") from error
     if source.failure is not None:
         raise source.failure
 

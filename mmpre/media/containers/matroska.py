@@ -1,6 +1,6 @@
 """Checks the structure of Matroska and WebM files, as FFmpeg steps over damage in them without a word."""
 
-from mmpre.media.blobs import BlobFile
+from mmpre.media.blobs import BlobFile, is_trailer
 from mmpre.media.clips import corrupt, truncated
 
 _HEADER, _SEGMENT, _CLUSTER, _BLOCK_GROUP = 0x1A45DFA3, 0x18538067, 0x1F43B675, 0xA0
@@ -25,7 +25,7 @@ def matches(head: bytes) -> bool:
 def check_whole(file: BlobFile) -> None:
     """Raises MediaError unless the elements follow each other without a break, to the end of the segment."""
     name, size = file.blob.name, file.blob.size
-    position, end = 0, size
+    position, end, stated_end = 0, size, 0
     while position < end:
         header = file.at(position, 12).ljust(17, b"\x80")
         id_bytes = 9 - header[0].bit_length()
@@ -34,12 +34,16 @@ def check_whole(file: BlobFile) -> None:
         unknown = (1 << 7 * size_bytes) - 1  # A live recording does not know its length.
         length = int.from_bytes(header[id_bytes : id_bytes + size_bytes]) & unknown
         content = position + id_bytes + size_bytes
-        if content <= size and element not in _ENTERED and element not in _STEPPED_OVER:
+        is_new = position >= stated_end
+        if (content <= size or is_new) and element not in _ENTERED and element not in _STEPPED_OVER:
+            if is_new and is_trailer(file, position):
+                return
             raise corrupt(name, f"its structure breaks at byte {position:,}")
         if length == unknown and element in _ENTERED:
             length = 0
         elif element == _SEGMENT:
             end = content + length
+        stated_end = max(stated_end, content + length)
         if content + length > size:
             raise truncated(name, f"it has {size:,} of at least {content + length:,} bytes")
         position = content if element in _ENTERED else content + length

@@ -25,7 +25,7 @@ def check_whole(file: BlobFile) -> None:
             raise truncated(name, f"it has {size:,} of at least {end:,} bytes")
         kinds.append(kind)
     if b"moov" not in kinds and b"meta" in kinds:
-        raise not_media(file, "a video or sound")  # A HEIF or AVIF picture.
+        raise not_media(file, "a video or audio file")  # A HEIF or AVIF image.
     if b"moov" not in kinds:
         raise truncated(name, "its index (the moov box) is missing")
     if kinds[-1] == b"moof":

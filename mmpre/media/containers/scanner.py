@@ -20,6 +20,7 @@ from mmpre.media.index import Track
 NO_STAMP = -(2**63)
 _LONGEST_LEAD = 32
 _COLUMNS = 8
+_FRAME_SYNC = 0xFFE0  # A frame of bare MP3 or AAC starts with eleven set bits.
 _ENTRY = {"pos": np.int64, "size": np.int32, "timestamp": np.int64, "flags": np.int8}
 _CLOCK_STEPS = (-0.1, 10.0)  # Seconds between packets of one recording; the upper bound is FFmpeg's.
 
@@ -138,7 +139,7 @@ class _Listing:
         self._format_name = format_name
         self._most_values = _COLUMNS * limits.current().file_packets
         self._values = array.array("q")
-        self._first = self._last = av.Packet()
+        self._first = self._last = self._before_last = av.Packet()
         self._lead = -1  # How far after its position each packet's bytes lie in the file; -1 if they do not.
         self._flagged: list[int] = []
         self._may_change = format_name.startswith(("mov", "flv"))
@@ -158,7 +159,7 @@ class _Listing:
             self._changes = True
         if packet.is_corrupt:
             self._flagged.append(len(values) // _COLUMNS)
-        self._last = packet
+        self._last, self._before_last = packet, self._last
         pts, dts = NO_STAMP if pts is None else pts, NO_STAMP if dts is None else dts
         head = data[0] << 8 | data[len(data) > 1]
         values.extend((offset, len(data), pts, dts, packet.is_keyframe, packet.is_discard, packet.duration or 0, head))
@@ -170,6 +171,8 @@ class _Listing:
         table = np.frombuffer(self._values, np.int64).reshape(-1, _COLUMNS)
         if self._format_name.startswith(("mov", "avi")):
             _check_against_index(self._file, stream, len(table))
+        if self._format_name in ("mp3", "aac") and len(table) > 1 and table[-1, -1] < _FRAME_SYNC:
+            table, self._last = table[:-1], self._before_last  # Bytes after the last frame, such as a tag.
         if not len(table):
             return None
         offsets, sizes, pts, dts, keys, hidden, durations, heads = table.T

@@ -1,7 +1,7 @@
 """The little that is read from inside video packets, without a decoder."""
 
 _START_CODE = b"\0\0\1"
-_MPEG4_PICTURE = _START_CODE + b"\xb6"
+_MPEG4_FRAME = _START_CODE + b"\xb6"
 _HEADER_BYTES = 128
 _HOLE = bytes(16)
 # Where the codec's configuration record gives the size of the length that precedes each unit.
@@ -14,8 +14,8 @@ def stub(codec: str, extradata: bytes | None, data: bytes) -> bytes:
     From that a decoder learns a frame's size and its place in the order, at a small part of the cost of its pixels.
     """
     if codec == "mpeg4":
-        # Where DivX packs two pictures together, the decoder finds the second only by reading all of the first.
-        start = data.rfind(_MPEG4_PICTURE)
+        # Where DivX packs two frames together, the decoder finds the second only by reading all of the first.
+        start = data.rfind(_MPEG4_FRAME)
         return data if start < 0 else data[: start + _HEADER_BYTES]
     if codec != "h264":
         return data

@@ -10,7 +10,7 @@ import numpy as np
 from mmpre import limits, storage
 from mmpre.errors import ConfigError, MediaError
 from mmpre.media.blobs import Blob, reading
-from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, crop, no_audio
+from mmpre.media.clips import Box, MediaInfo, Numbers, Size, check_pixels, checked_numbers, crop, no_audio
 from mmpre.media.images import image_size, read_image
 from mmpre.media.suffixes import IMAGE_SUFFIXES, suffix_of
 
@@ -18,7 +18,7 @@ FOLDER_FPS = 30.0  # A folder does not say.
 
 
 class ImageClip:
-    """A `Clip` without sound, whose frame `i` is the encoded image `read_frame(i)`. EXIF orientation is ignored.
+    """A `Clip` without audio, whose frame `i` is the encoded image `read_frame(i)`. EXIF orientation is ignored.
 
     Args:
         name: What errors call the clip.
@@ -35,7 +35,7 @@ class ImageClip:
         """See `Clip.frames`."""
         wanted = checked_numbers(self.name, self.info, numbers).tolist()
         height, width = size or (self.info.height, self.info.width)
-        limits.check(self.name, "frame_pixels", height * width, "a frame's pixel count")
+        check_pixels(self.name, height, width)
         return (crop(scale(self._decode(number), height, width), box) for number in wanted)
 
     def audio_length(self, rate: int) -> int:

@@ -13,13 +13,14 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
+from PIL import Image
 
-from mmpre import limits
 from mmpre.errors import MediaError
 from mmpre.media.blobs import Blob
-from mmpre.media.clips import Box, Size, corrupt, crop
+from mmpre.media.clips import Box, Size, check_pixels, corrupt, crop
 from mmpre.media.containers.ffmpeg import Budget
 from mmpre.media.containers.packets import PacketReader, new_decoder
+from mmpre.media.image_modes import to_rgb
 from mmpre.media.index import PLACEHOLDER_BYTES, Video
 from mmpre.media.video.bitstreams import has_hole
 
@@ -30,18 +31,24 @@ _BURST_FRAMES, _BURST_PIXELS = 16, 1 << 21
 _SKIPPING_CODECS = frozenset({"h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4"})
 # Without a frame to predict from, these decoders make up a grey one, and do not say so.
 GUESSING_CODECS = frozenset({"hevc", "mpeg1video", "mpeg2video", "mpeg4", "h263", "flv1", "msmpeg4v3", "wmv2"})
+# Animated images. In other codecs an alpha channel is often just padding. The GIF decoder fills in white itself.
+_TRANSPARENT_CODECS = frozenset({"apng", "png", "webp"})
+# By their numbers in ITU-T H.273.
+_UNSUPPORTED_MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp", 15: "IPT-C2"}
+_UNSUPPORTED_MATRICES |= {12: "chroma-derived-nc", 13: "chroma-derived-c", 16: "YCgCo-Re", 17: "YCgCo-Ro"}
 
 
 class _Undecodable(Exception):
     """A run of packets did not give exactly the frames that the index promises."""
 
 
-def read_pictures(
+def read_rgb_frames(
     blob: Blob, video: Video, numbers: np.ndarray, size: Size | None, box: Box | None
 ) -> Iterator[np.ndarray]:
     """Yields frames as `Clip.frames` does."""
     height, width = size or (video.height, video.width)
-    limits.check(blob.name, "frame_pixels", max(height * width, video.height * video.width), "a frame's pixel count")
+    check_pixels(blob.name, height, width)
+    check_pixels(blob.name, video.height, video.width)
     transpose, reverse_rows, reverse_columns = video.turn
     if transpose:
         height, width = width, height
@@ -49,21 +56,43 @@ def read_pictures(
     burst = min(_BURST_FRAMES, max(1, _BURST_PIXELS // (video.height * video.width)))
     for frame in _in_bursts(decode_frames(blob, video, numbers), burst):
         try:
+            if video.codec in _TRANSPARENT_CODECS:
+                frame = _on_white(blob.name, frame)
             if frame.height != height and frame.format.name in ("yuv420p", "yuvj420p"):
                 frame = scale(frame, width, height, threads=1)  # Two steps take a third of the time of one.
             plane: Any = reformat(frame, width, height, "rgb24", threads=1).planes[0]
         except av.FFmpegError as error:
-            cause = f"has pixels that cannot be converted to RGB ({error.strerror}). Convert it to yuv420p."
-            raise MediaError(blob.name, cause, "unsupported") from error
+            raise MediaError(blob.name, _why_not_rgb(frame), "unsupported") from error
         if (line_size := plane.line_size) > 0:
-            picture = np.ndarray((height, width, 3), np.uint8, plane, 0, (line_size, 3, 1))
+            pixels = np.ndarray((height, width, 3), np.uint8, plane, 0, (line_size, 3, 1))
         else:  # RGB that is stored bottom up.
-            picture = reformat(frame, format="rgb24").to_ndarray()
+            pixels = reformat(frame, format="rgb24").to_ndarray()
         if transpose:
-            picture = picture.swapaxes(0, 1)
+            pixels = pixels.swapaxes(0, 1)
         if reverse_rows or reverse_columns:
-            picture = picture[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
-        yield crop(picture, box)
+            pixels = pixels[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
+        yield crop(pixels, box)
+
+
+def _on_white(name: str, frame: av.VideoFrame) -> av.VideoFrame:
+    if not frame.format.has_palette and not any(part.is_alpha for part in frame.format.components):
+        return frame
+    pixels = frame.to_ndarray(format="rgba", threads=1)
+    if pixels[..., 3].min() == 255:
+        return frame
+    return av.VideoFrame.from_ndarray(np.asarray(to_rgb(name, Image.fromarray(pixels), "white")), "rgb24")
+
+
+def _why_not_rgb(frame: av.VideoFrame) -> str:
+    if matrix := _UNSUPPORTED_MATRICES.get(frame.colorspace):
+        return (
+            f"has the colour matrix {matrix}, which FFmpeg cannot convert to RGB. Convert it to BT.709 with "
+            "FFmpeg's zscale filter; or, if the tag is wrong, encode it again with `-vf setparams=colorspace=bt709`."
+        )
+    return (
+        f"has {frame.format.name} pixels with colour matrix {frame.colorspace}, primaries {frame.color_primaries} and "
+        f"transfer {frame.color_trc} (ITU-T H.273), which cannot be converted to RGB. Convert it to BT.709 in yuv420p."
+    )
 
 
 def _in_bursts(frames: Iterator[av.VideoFrame], size: int) -> Iterator[av.VideoFrame]:
@@ -95,7 +124,7 @@ def decode_frames(blob: Blob, video: Video, numbers: np.ndarray) -> Iterator[av.
                     yield from decoding.run(key, stop, wanted, careful)
                     break
                 except (_Undecodable, av.FFmpegError) as error:
-                    if attempt == len(attempts) or (key < start and decoding.key_was_sound):
+                    if attempt == len(attempts) or (key < start and decoding.key_was_true):
                         raise corrupt(blob.name, f"frame {wanted[0]} cannot be decoded intact") from error
 
 
@@ -143,7 +172,7 @@ class _Decoding:
         self._reader = reader
         self._budget = Budget(blob.name)
         self._idle_decoder: Any = None
-        self.key_was_sound = False  # Whether the last run began with a true key frame for what it was to give.
+        self.key_was_true = False  # Whether the last run began with a true key frame for what it was to give.
 
     def run(self, start: int, stop: int, wanted: collections.deque[int], careful: bool) -> Iterator[av.VideoFrame]:
         """Yields the wanted frames from a run of packets, taking each off `wanted`. A careful run skips none."""
@@ -157,13 +186,13 @@ class _Decoding:
         # A frame may be predicted from one that is shown later, so it waits until all decoded before it have passed.
         latest = np.maximum.accumulate(self._video.numbers[start:stop]).tolist()
         waiting: collections.deque[tuple[int, av.VideoFrame]] = collections.deque()
-        previous, self.key_was_sound = -1, False
+        previous, self.key_was_true = -1, False
         for frame in self._decode(start, numbers, remaining, careful):
             if frame.pts is None or not 0 <= frame.pts < len(numbers):
                 raise _Undecodable
             number = numbers[frame.pts]
             if frame.pts == 0:
-                self.key_was_sound = is_intra(frame) and bool(wanted) and number <= wanted[0]
+                self.key_was_true = is_intra(frame) and bool(wanted) and number <= wanted[0]
             has_begun = has_begun or is_intra(frame)
             if number < first or number == previous >= 0:
                 continue

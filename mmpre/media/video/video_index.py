@@ -8,9 +8,8 @@ from typing import Any
 import av
 import numpy as np
 
-from mmpre import limits
 from mmpre.media.blobs import Blob, BlobFile
-from mmpre.media.clips import corrupt
+from mmpre.media.clips import check_pixels, corrupt
 from mmpre.media.containers import matroska
 from mmpre.media.containers.ffmpeg import Budget
 from mmpre.media.containers.packets import PacketReader, configure, new_decoder, packet_of
@@ -30,9 +29,9 @@ _UPRIGHT = (False, False, False)
 def index_video(file: BlobFile, scan: Scan, format_name: str) -> tuple[Video, Fraction]:
     """Returns a stream's index, and the time of its first shown frame on the container's clock."""
     blob, stream = file.blob, scan.stream
-    _check_pixels(blob.name, stream.codec_context.height, stream.codec_context.width)
-    height, width, turn, interlaced = _first_picture(file, scan, format_name)
-    _check_pixels(blob.name, height, width)
+    check_pixels(blob.name, stream.codec_context.height, stream.codec_context.width)
+    height, width, turn, interlaced = _first_frame_header(file, scan, format_name)
+    check_pixels(blob.name, height, width)
     order, stamps, skippable = _showing_order(blob, scan, format_name, interlaced)
     if not len(order):
         raise corrupt(blob.name, "none of its frames can be decoded")
@@ -83,11 +82,7 @@ def _claims_to_start_whole(scan: Scan, format_name: str) -> bool:
     return len(entries) > 0 and entries[0].is_keyframe and entries[0].pos <= scan.track.offsets[0]
 
 
-def _check_pixels(name: str, height: int, width: int) -> None:
-    limits.check(name, "frame_pixels", height * width, f"the number of pixels in a frame of {width}x{height}")
-
-
-def _first_picture(file: BlobFile, scan: Scan, format_name: str) -> tuple[int, int, tuple[bool, bool, bool], bool]:
+def _first_frame_header(file: BlobFile, scan: Scan, format_name: str) -> tuple[int, int, tuple[bool, bool, bool], bool]:
     """Returns the stored height and width of the first frame, its turn, and whether it is interlaced.
 
     Headers can be wrong about the size, and PyAV tells the rotation only through a frame. So the decoder is asked,
@@ -108,14 +103,14 @@ def _first_picture(file: BlobFile, scan: Scan, format_name: str) -> tuple[int, i
     if not frames:
         frames = _first_frames(file.blob, scan, decoder)
     if not frames:
-        _check_pixels(file.blob.name, decoder.height, decoder.width)
+        check_pixels(file.blob.name, decoder.height, decoder.width)
         raise corrupt(file.blob.name, "its first frame cannot be decoded")
     frame = frames[0]
     return frame.height, frame.width, _turn(frame), frame.interlaced_frame
 
 
 def _first_frames(blob: Blob, scan: Scan, decoder: Any) -> list[av.VideoFrame]:
-    """Decodes the first key frame that gives a picture."""
+    """Decodes the first key frame that gives a frame."""
     with PacketReader(blob, scan.track) as reader:
         for start in np.flatnonzero(scan.keys)[:3].tolist() or [0]:
             decoder.flush_buffers()
