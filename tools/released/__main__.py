@@ -151,14 +151,14 @@ def main() -> int:
     comparison = _Comparison(flags)
     if flags.as_release:
         for case in comparison.missing():
-            print(f"recording {case.name}", flush=True)
-            comparison.record(case)
+            with open(comparison.file(case).with_suffix(".lock"), "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not comparison.file(case).exists():  # Another checkout may have recorded it meanwhile.
+                    print(f"recording {case.name}", flush=True)
+                    comparison.record(case)
         return 0
     if comparison.missing():
-        with open(comparison.folder / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if comparison.missing():  # Another checkout may have recorded them meanwhile.
-                _rerun_as_release(comparison.commit)
+        _rerun_as_release(comparison.commit)
     failures = 0
     for case in comparison.cases:
         lines = comparison.check(case)
