@@ -10,6 +10,7 @@ import collections
 import contextlib
 import functools
 import json
+import os
 import re
 import threading
 import time
@@ -22,9 +23,6 @@ import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
 from mmpre import errors
-
-# tf.data runs one example per thread; OpenCV's own threads would only compete with those.
-cv2.setNumThreads(0)
 
 _TOKEN_PREFIX = "mmpre/"
 _EXIT_WAIT_SECONDS = 30
@@ -65,9 +63,20 @@ class Kernel:
         return outputs[0] if isinstance(returns, tf.TensorSpec) else tuple(outputs)
 
 
+@functools.cache
+def _limit_opencv_threads() -> None:
+    """tf.data runs one example per thread, and OpenCV's own threads would only compete with those.
+
+    OpenCV has one setting for the whole process, which is not safe to switch back and forth among threads.
+    """
+    if "OPENCV_FOR_THREADS_NUM" not in os.environ:
+        cv2.setNumThreads(1)
+
+
 def _run(name: str, function: Callable[..., Any], *arguments: Any) -> list[Any]:
     if _exiting.is_set():
         raise RuntimeError("Python is exiting.")
+    _limit_opencv_threads()
     started = time.thread_time()
     _running.add(threading.get_ident())
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre.errors import ConfigError, check_choice
-from mmpre.ops.image import bicubic
+from mmpre.ops.image import separable
 
 
 def sinusoidal_embedding(x: Any, *, frequencies: int = 5, keep_input: bool = True) -> tf.Tensor:
@@ -69,8 +69,8 @@ def interpolate_pos_encoding(table: Any, *, old_grid: Sequence[int], grid: Seque
             f"A table of {table.shape[1]} positions is not a whole number of {old_height}x{old_width} frames. "
             "Check old_grid, and leave out any class token."
         )
-    rows = tf.constant(bicubic.resampling_matrix(old_height, height), table.dtype)
-    columns = tf.constant(bicubic.resampling_matrix(old_width, width), table.dtype)
+    rows = tf.constant(separable.cubic_matrix(old_height, height), table.dtype)
+    columns = tf.constant(separable.cubic_matrix(old_width, width), table.dtype)
     maps = tf.reshape(table, [-1, old_height, old_width, table.shape[2]])
     maps = tf.einsum("xw,nywc->nyxc", columns, tf.einsum("yh,nhwc->nywc", rows, maps))
     return tf.reshape(maps, [-1, frames * height * width, table.shape[2]])

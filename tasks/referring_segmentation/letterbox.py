@@ -1,4 +1,4 @@
-"""CRIS's letterbox: scale a picture to fit a square and centre it, and the way back. NumPy, for kernels and metrics.
+"""CRIS's letterbox: scale an image to fit a square and centre it, and the way back. NumPy, for kernels and metrics.
 
 OpenCV 4 rounds a warp's sampling positions to 1/32 pixel and OpenCV 5 does not, which moves results by a few levels.
 Published models saw the former, so the positions are rounded here.
@@ -12,19 +12,19 @@ import numpy as np
 
 from mmpre.core import buffers
 from mmpre.errors import DataError
-from mmpre.ops.image import bicubic
-from mmpre.ops.image.resampling import Weights, multiply
+from mmpre.ops.image import separable
+from mmpre.ops.image.separable import Weights
 
 BORDER_COLOR = (123, 117, 104)  # CLIP's mean, in levels.
 
 _LONGEST_SIDE = 32766  # The most that OpenCV's remap takes.
 _TAP_REACH = 2  # No tap lies this far from its position.
 _CACHED_SIZES = 1024  # Under 50 kB each.
-_STRIP_ROWS = 32  # A strip's floats stay in the processor's cache.
+_STRIP_ROWS = 84  # A strip's floats stay in the processor's cache, and outweigh the cost of calling SciPy.
 
 
 def matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the affine maps of (x, y, 1) from a picture into the square, and back. Each is float64 [2, 3]."""
+    """Returns the affine maps of (x, y, 1) from an image into the square, and back. Each is float64 [2, 3]."""
 
     def fit(side: int) -> tuple[float, float]:
         scaled = side * min(size / height, size / width)
@@ -47,24 +47,18 @@ def warp_image(image: np.ndarray, size: int) -> np.ndarray:
     # One axis after the other is faster than OpenCV's warp. In each pass, a last row of border stands for all outside.
     border = np.tile(np.array(BORDER_COLOR, np.float32), (max(image.shape[1], _STRIP_ROWS), 1))
     tallest = max((down.sources.stop - down.sources.start for _, down in strips), default=0)
-    before, after = buffers.empty((2, (max(tallest, _STRIP_ROWS) + 1) * (max(len(border), size) + 1) * 3), np.float32)
+    scratch = buffers.empty((max(tallest, _STRIP_ROWS) + 1, image.shape[1] + 1, 3), np.float32)
     for rows, down in strips:
         pixels, place = image[down.sources], out[rows, columns]
-        source = _view(before, len(pixels) + 1, image.shape[1])
+        source = np.ndarray((len(pixels) + 1, image.shape[1], 3), np.float32, scratch)
         source[:-1], source[-1] = pixels, border[: image.shape[1]]
-        short = _view(after, len(place), image.shape[1])
-        multiply(down, source, short)
-        turned = _view(before, image.shape[1] + 1, len(place))
-        cv2.transpose(short, turned[:-1])
+        turned = np.ndarray((image.shape[1] + 1, len(place), 3), np.float32, scratch)
+        cv2.transpose(down.apply(source), turned[:-1])
         turned[-1] = border[: len(place)]
-        result = _view(after, place.shape[1], len(place))
-        multiply(across, turned, result)
-        cv2.transpose(cv2.addWeighted(result, 1, result, 0, 0, dtype=cv2.CV_8U), place)
+        result = across.apply(turned)
+        cv2.threshold(result, 0, 0, cv2.THRESH_TOZERO, result)
+        cv2.transpose(cv2.convertScaleAbs(result), place)  # The fastest way to round to levels.
     return out
-
-
-def _view(memory: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    return np.ndarray((rows, columns, 3), memory.dtype, memory)
 
 
 def warp_mask(mask: np.ndarray, size: int) -> np.ndarray:
@@ -81,12 +75,12 @@ def warp_mask(mask: np.ndarray, size: int) -> np.ndarray:
 
 
 def restore_probability(logits: np.ndarray, height: int, width: int, size: int) -> np.ndarray:
-    """Turns a model's logits for the square into probabilities for the original picture.
+    """Turns a model's logits for the square into probabilities for the original image.
 
     Args:
         logits: [a, b], of any resolution. Their sigmoid is enlarged to the square bicubically, corners aligned.
-        height: The picture's height.
-        width: The picture's width.
+        height: The image's height.
+        width: The image's width.
         size: The square's side.
 
     Returns:
@@ -94,7 +88,7 @@ def restore_probability(logits: np.ndarray, height: int, width: int, size: int) 
     """
     probability = (1 + np.tanh(np.asarray(logits, np.float32) / 2)) / 2
     if probability.shape != (size, size):
-        rows, columns = (bicubic.resampling_matrix(side, size, align_corners=True) for side in probability.shape)
+        rows, columns = (separable.cubic_matrix(side, size, align_corners=True) for side in probability.shape)
         probability = rows.astype(np.float32) @ probability @ columns.T.astype(np.float32)
     return _sample(probability, *_positions(height, width, size, back=True), cv2.INTER_CUBIC, (0,))
 
@@ -114,29 +108,21 @@ def _positions(height: int, width: int, size: int, back: bool = False) -> tuple[
 
 @functools.lru_cache(_CACHED_SIZES)
 def _plan_strips(height: int, width: int, size: int) -> tuple[slice, Weights, list[tuple[slice, Weights]]]:
-    """Returns the square's columns that show the picture and their weights, and the same for each strip of its rows."""
+    """Returns the square's columns that show the image and their weights, and the same for each strip of its rows."""
     xs, ys = _positions(height, width, size)
     rows, columns = _reach(ys, height), _reach(xs, width)
     strips = [slice(top, min(top + _STRIP_ROWS, rows.stop)) for top in range(rows.start, rows.stop, _STRIP_ROWS)]
     if columns.start == columns.stop:
         strips = []
-    return columns, _weights(xs[columns], width), [(strip, _weights(ys[strip], height)) for strip in strips]
-
-
-def _weights(positions: np.ndarray, side: int) -> Weights:
-    taps, weights = bicubic.weighted_taps(positions.astype(np.float64))
-    inside = (taps >= 0) & (taps < side)
-    first, stop = int(taps.min(where=inside, initial=side - 1)), int(taps.max(where=inside, initial=0)) + 1
-    stop = max(stop, first + 1)
-    columns = np.where(inside, taps, stop) - first
-    starts = np.arange(0, taps.size + 1, taps.shape[1], dtype=np.int32)
-    return Weights(starts, columns.astype(np.int32).ravel(), weights.astype(np.float32).ravel(), slice(first, stop))
+    pixels, values = separable.cubic_taps(ys.astype(np.float64))
+    across = Weights(*separable.cubic_taps(xs[columns].astype(np.float64)), width, border=True)
+    return columns, across, [(strip, Weights(pixels[strip], values[strip], height, border=True)) for strip in strips]
 
 
 def _sample(
     source: np.ndarray, xs: np.ndarray, ys: np.ndarray, interpolation: int, border: Sequence[int]
 ) -> np.ndarray:
-    """Samples a picture on the grid of ascending positions. Taps outside it read `border`."""
+    """Samples an image on the grid of ascending positions. Taps outside it read `border`."""
     out = buffers.empty((len(ys), len(xs), *source.shape[2:]), source.dtype)
     out[0] = border
     out[1:] = out[0]

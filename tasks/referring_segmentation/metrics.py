@@ -10,7 +10,6 @@ from typing import Any, Self
 import clu.metrics
 import flax.struct
 import numpy as np
-from scipy.special import expit
 
 from mmpre.errors import ConfigError
 from mmpre.metrics.batches import NamedScores, on_host, valid_slots
@@ -158,6 +157,8 @@ def _flatten(logits: Any, target: Any, valid: Any, threshold: float) -> tuple[np
     if len(logits) != len(target) or logits.squeeze().shape != target.squeeze().shape:
         raise ConfigError(f"The logits have shape {logits.shape}, the target {target.shape}. Resize one to the other.")
     slots, shape = valid_slots(valid, len(logits)), (len(logits), np.prod(logits.shape[1:], dtype=int))
+    from scipy.special import expit
+
     return expit(logits.reshape(shape)[slots]) >= threshold, target.reshape(shape)[slots]
 
 

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import flax.struct
 import numpy as np
-from scipy.special import softmax
 
 from mmpre.errors import ConfigError
 from mmpre.metrics.batches import NamedScores, on_host, valid_slots
@@ -63,6 +62,8 @@ class MultiViewAccuracy(NamedScores):
         if (label[valid] >= logits.shape[-1]).any():
             raise ConfigError(f"A label is {label[valid].max()}, but the logits have only {logits.shape[-1]} classes.")
         keys = np.stack(np.broadcast_arrays(*(on_host(key, np.int64) for key in (row, view, crop))), axis=1)
+        from scipy.special import softmax
+
         views = softmax((logits if logits.ndim == 3 else logits[:, None])[valid], axis=-1)
         members = np.broadcast_to(np.asarray(member, str), valid.shape)[valid]
         return cls(((members, keys[valid], label[valid], views.sum(axis=1), np.full(len(views), views.shape[1])),))

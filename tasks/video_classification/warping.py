@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import scipy.sparse
 
 from mmpre.core import buffers
 
@@ -101,6 +100,8 @@ def _split(start: int, stop: int) -> list[tuple[int, int]]:
 
 
 def _warp_tile(frames: np.ndarray, matrix: Matrix, tile: Region, bicubic: bool, fill: int) -> np.ndarray | int:
+    import scipy.sparse
+
     length, height, width, _ = frames.shape
     a, b, c, d, e, f = matrix
     x, y = np.arange(tile.left, tile.right) + 0.5, np.arange(tile.top, tile.bottom)[:, None] + 0.5

@@ -1,3 +1,6 @@
+import runpy
+
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -57,3 +60,15 @@ def test_a_buffer_is_reused_only_when_no_view_of_it_is_left():
     assert second.ctypes.data != address and address % 64 == 0
     del view
     assert buffers.empty([3_456_789], np.uint8).ctypes.data == address
+
+
+def test_opencv_keeps_its_threads_until_a_kernel_runs_or_if_the_user_chose_them(monkeypatch):
+    for variable, expected in (("OPENCV_FOR_THREADS_NUM", 3), ("ANOTHER", 1)):
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, "3")
+            cv2.setNumThreads(3)
+            runpy.run_path(kernels.__file__)
+            assert cv2.getNumThreads() == 3
+            kernels._limit_opencv_threads.cache_clear()
+            echo("", 0, [1], returns=RETURNS)
+            assert cv2.getNumThreads() == expected

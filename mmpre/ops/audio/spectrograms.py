@@ -5,8 +5,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import scipy.fft
-import scipy.sparse
 import tensorflow as tf
 
 from mmpre.core import buffers
@@ -30,7 +28,7 @@ def mel_spectrogram(
 ) -> tf.Tensor:
     """Returns float32 [..., num_bands, 1 + samples // hop_samples] for float32 [..., samples].
 
-    Frames are centred, with the sound reflected at its ends, under a periodic Hann window. The bands are triangles of
+    Frames are centred, with the audio reflected at its ends, under a periodic Hann window. The bands are triangles of
     peak 1 on the HTK mel scale.
 
     Args:
@@ -60,6 +58,8 @@ def mel_spectrogram(
 
 @kernel("mel_spectrogram")
 def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: float, *bands: Any) -> np.ndarray:
+    import scipy.fft
+
     triangles, hann = _triangles(fft_samples, *bands), np.hanning(window + 1)[:-1].astype(np.float32)
     result = buffers.zeros((*audio.shape[:-1], triangles.shape[0], 1 + audio.shape[-1] // hop), np.float32)
     if not audio.size:
@@ -82,6 +82,8 @@ def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: floa
 @functools.lru_cache(maxsize=8)
 def _triangles(fft_samples: int, sample_rate: int, num_bands: int, min_hz: float, max_hz: float) -> Any:
     """Returns the [bands, bins] weights. Being sparse, they also keep the product out of BLAS and its threads."""
+    import scipy.sparse
+
     corners = np.geomspace(700 + min_hz, 700 + max_hz, num_bands + 2) - 700  # Even steps in mel, log(1 + hz / 700).
     hz = np.linspace(0, sample_rate // 2, fft_samples // 2 + 1)
     weights = [np.interp(hz, corners[band : band + 3], [0, 1, 0]) for band in range(num_bands)]

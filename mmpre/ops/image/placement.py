@@ -1,16 +1,22 @@
-"""Where a scaled image lies on a padded canvas. NumPy, for kernels to call.
+"""Where a scaled image lies on a padded canvas, and drawing it there. NumPy, for kernels to call.
 
 The arithmetic is float32 and truncates, as published checkpoints saw it: 131x131 becomes 335x335 on a canvas of 336.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
+
+from mmpre.core import buffers
+from mmpre.ops.image import separable
 
 Size = tuple[int, int]
 
 _SMALLEST_JITTERED_SIDE = 64
+_STRIP_PIXELS = 1 << 16  # A strip's floats stay in the processor's cache.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +81,43 @@ def place(
     scaled = np.maximum(np.trunc(np.array(source, np.float32) * scale), 1)
     offset = np.maximum(scaled - np.array(canvas, np.float32), 0) * np.array(shares, np.float32)
     return Placement(source, _size(scaled), _size(offset), canvas)
+
+
+def render(image: np.ndarray, where: Placement, table: np.ndarray, padding: np.ndarray) -> np.ndarray:
+    """Returns the canvas, float32 [H, W, 3], with the image resized as by "tensorflow_bilinear".
+
+    Published models saw a resize in floats, so a uint8 resize is not close enough. This is several times faster than
+    TensorFlow's op, and computes only what the canvas shows.
+
+    Args:
+        image: uint8 [h, w, 3].
+        where: Its geometry.
+        table: float32 [3, 256], the value of each level of each channel. It must be linear, as it is applied first.
+        padding: float32 [3], the value of the rest of the canvas.
+    """
+    rows, columns = where.window
+    down, across = (
+        _weights(image.shape[axis], where.scaled[axis], where.offset[axis], span.stop - span.start)
+        for axis, span in enumerate((rows, columns))
+    )
+    image, levels = image[down.sources, across.sources], np.ascontiguousarray(table.T)[None]
+    narrow = buffers.empty((len(image), columns.stop - columns.start, 3), np.float32)
+    step = max(16, _STRIP_PIXELS // max(image.shape[1], narrow.shape[1]))
+    for top in range(0, len(image), step):  # On transposed strips, because the product mixes whole rows.
+        turned = cv2.transpose(image[top : top + step])
+        floats = cv2.LUT(turned, levels, buffers.empty(turned.shape, np.float32))
+        cv2.transpose(across.apply(floats), narrow[top : top + step])
+    canvas = buffers.empty((*where.canvas, 3), np.float32)
+    canvas[rows, columns] = down.apply(narrow)
+    blank = np.tile(padding, (canvas.shape[1], 1))  # NumPy copies a whole row much faster than it repeats three values.
+    canvas[: rows.start] = canvas[rows.stop :] = blank
+    canvas[rows, : columns.start], canvas[rows, columns.stop :] = blank[: columns.start], blank[columns.stop :]
+    return canvas
+
+
+@functools.lru_cache(maxsize=256)
+def _weights(old: int, new: int, first: int, count: int) -> separable.Weights:
+    return separable.Weights(*separable.triangle_taps(old, new, first, count), old)
 
 
 def _nearest(pixels: np.ndarray, old: int, new: int) -> np.ndarray:

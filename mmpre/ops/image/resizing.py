@@ -1,4 +1,10 @@
-"""The two uint8 resizes that published recipes depend on to the last level."""
+"""Resizing. A published model depends on one library's resize to the last level, so methods are named after libraries.
+
+- "opencv": bilinear, in fixed point for uint8, not antialiased.
+- "torch": bilinear in float32, not antialiased. For uint8 it is a level away from OpenCV's in many pixels.
+- "pillow" (bilinear), "pillow_bicubic", "pillow_lanczos": antialiased, for uint8 only. Also "pillow_nearest".
+- "tensorflow_bilinear" and the other filters of `tf.image.resize`: antialiased, in float32, for tensors only.
+"""
 
 from typing import Any
 
@@ -9,34 +15,71 @@ from PIL import Image
 
 from mmpre.core import buffers
 from mmpre.core.kernels import kernel
-from mmpre.errors import check_choice
+from mmpre.errors import ConfigError, check_choice
 
-# Both are bilinear. OpenCV's is plain; Pillow's is antialiased.
-METHODS = ("opencv", "pillow")
+_PILLOW_FILTERS = {
+    "pillow": Image.Resampling.BILINEAR,
+    "pillow_bicubic": Image.Resampling.BICUBIC,
+    "pillow_lanczos": Image.Resampling.LANCZOS,
+    "pillow_nearest": Image.Resampling.NEAREST,
+}
+METHODS = ("opencv", *_PILLOW_FILTERS, "torch")  # Those that also work inside a kernel.
+TENSORFLOW_FILTERS = ("area", "bicubic", "bilinear", "gaussian", "lanczos3", "lanczos5", "mitchellcubic", "nearest")
+
+
+def resize(frames: Any, height: Any, width: Any, *, method: str) -> tf.Tensor:
+    """Resizes uint8 or floats [..., H, W, 3] to [..., height, width, 3] of the same dtype. Levels are rounded."""
+    check_choice("resize method", method, [*METHODS, *(f"tensorflow_{name}" for name in TENSORFLOW_FILTERS)])
+    frames = tf.convert_to_tensor(frames)
+    if method in _PILLOW_FILTERS and frames.dtype != tf.uint8:
+        raise ConfigError(f"The method {method!r} resizes uint8, not {frames.dtype.name}. Resize before normalising.")
+    shape = [*frames.shape[:-3], *map(tf.get_static_value, (height, width)), frames.shape[-1]]
+    if method in METHODS:
+        return _resize(frames, height, width, method, returns=tf.TensorSpec(shape, frames.dtype))
+
+    def resize_one(frame: tf.Tensor) -> tf.Tensor:
+        resized = tf.image.resize(frame, [height, width], method.removeprefix("tensorflow_"), antialias=True)
+        return (
+            tf.cast(resized, frame.dtype)
+            if frame.dtype.is_floating
+            else tf.saturate_cast(tf.round(resized), frame.dtype)
+        )
+
+    if frames.shape.rank == 3:
+        return resize_one(frames)
+    # Frame by frame, so that the clip is never held as float32.
+    sides = tf.shape(frames)
+    resized = tf.map_fn(resize_one, tf.reshape(frames, [-1, sides[-3], sides[-2], sides[-1]]))
+    return tf.ensure_shape(tf.reshape(resized, tf.concat([sides[:-3], [height, width, sides[-1]]], axis=0)), shape)
+
+
+resize_uint8 = resize
 
 
 def resize_frame(frame: np.ndarray, size: tuple[int, int], method: str, out: np.ndarray | None = None) -> np.ndarray:
-    """Resizes one uint8 [H, W, 3] array to (height, width), inside a kernel. `out`, if given, may hold the result."""
+    """Resizes one [H, W, 3] array to (height, width) by one of METHODS. `out`, if given, may hold the result."""
     if frame.shape[:2] == size:
         return frame
-    if method == "opencv":
+    if method in _PILLOW_FILTERS:
+        return np.asarray(Image.fromarray(frame).resize(size[::-1], _PILLOW_FILTERS[method]))
+    if method == "opencv" or frame.dtype == np.float32:
         return cv2.resize(frame, size[::-1], dst=out, interpolation=cv2.INTER_LINEAR)
-    return np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BILINEAR))
-
-
-@kernel("resize_uint8")
-def _resize(frames: np.ndarray, height: int, width: int, method: str) -> np.ndarray:
-    if frames.shape[-3:-1] == (height, width):
-        return frames
-    out = buffers.empty((*frames.shape[:-3], height, width, 3), np.uint8)
-    for index in np.ndindex(frames.shape[:-3]):
-        out[index] = resize_frame(frames[index], (height, width), method, out[index])
+    floats = buffers.empty(frame.shape, np.float32)
+    floats[...] = frame
+    resized = resize_frame(floats, size, method, buffers.empty((*size, frame.shape[-1]), np.float32))
+    out = buffers.empty(resized.shape, frame.dtype) if out is None else out
+    out[...] = np.rint(resized, out=resized) if frame.dtype == np.uint8 else resized
     return out
 
 
-def resize_uint8(frames: tf.Tensor, height: Any, width: Any, *, method: str) -> tf.Tensor:
-    """Resizes uint8 [..., H, W, 3] to [..., height, width, 3], exactly as the library named by `method` does."""
-    check_choice("resize method", method, METHODS)
-    frames = tf.convert_to_tensor(frames)
-    sides = [side if isinstance(side, int) else None for side in (height, width)]
-    return _resize(frames, height, width, method, returns=tf.TensorSpec([*frames.shape[:-3], *sides, 3], tf.uint8))
+@kernel("resize")
+def _resize(frames: np.ndarray, height: int, width: int, method: str) -> np.ndarray:
+    if frames.shape[-3:-1] == (height, width):
+        return frames
+    shape = (*frames.shape[:-3], height, width, frames.shape[-1])
+    if not frames.size:
+        return buffers.zeros(shape, frames.dtype)
+    out = buffers.empty(shape, frames.dtype)
+    for index in np.ndindex(frames.shape[:-3]):
+        out[index] = resize_frame(frames[index], (height, width), method, out[index])
+    return out

@@ -13,7 +13,7 @@ import tensorflow as tf
 from mmpre.core import buffers, seeds
 from mmpre.core.kernels import kernel
 from mmpre.errors import ConfigError, DataError, check_choice
-from mmpre.ops.image import pixels, placement, resampling
+from mmpre.ops.image import pixels, placement, resizing
 from mmpre.ops.image.geometry import height_and_width
 from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.image.placement import Placement
@@ -21,7 +21,7 @@ from mmpre.ops.image.placement import Placement
 from .. import shuffling
 from . import coordinates as box_ops
 
-METHODS = ("area", "bicubic", "bilinear", "gaussian", "lanczos3", "lanczos5", "mitchellcubic", "nearest")
+METHODS = resizing.TENSORFLOW_FILTERS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,13 +176,13 @@ def place_image(
         colors = canvas_colors(mean, std, pad_value)
         return _resample(image, info, size, *colors, returns=tf.TensorSpec([*size, 3], tf.float32)), real
     top, left, _, _, _, _, _, y, x, *scaled = tf.unstack(tf.cast(info, tf.int32))
-    resized = tf.image.resize(tf.image.convert_image_dtype(image, tf.float32), scaled, method, antialias=True)
+    resized = resizing.resize(tf.image.convert_image_dtype(image, tf.float32), *scaled, method=f"tensorflow_{method}")
     cut = tf.clip_by_value(resized[y : y + size[0], x : x + size[1]], 0.0, 1.0)
     return pixels.normalize(pad_to_bounding_box(cut, top, left, *size, value=pad_value), mean, std), real
 
 
 def canvas_colors(mean: PerChannel, std: PerChannel, pad_value: float) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the `table` and `padding` that `resampling.resample` takes."""
+    """Returns the `table` and `padding` that `placement.render` takes."""
     table = pixels.normalization_table(mean, std)
     return table, (np.full(3, pad_value, np.float32) - np.array(mean, np.float32)) / np.array(std, np.float32)
 
@@ -191,7 +191,7 @@ def canvas_colors(mean: PerChannel, std: PerChannel, pad_value: float) -> tuple[
 def _resample(
     image: np.ndarray, info: np.ndarray, size: np.ndarray, table: np.ndarray, padding: np.ndarray
 ) -> np.ndarray:
-    return resampling.resample(image, Placement.from_info(info, size), table, padding)
+    return placement.render(image, Placement.from_info(info, size), table, padding)
 
 
 @kernel("mark_real_pixels")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmpre.errors import ConfigError, check_choice
-from mmpre.ops.image import placement, resampling
+from mmpre.ops.image import placement
 from mmpre.ops.image.placement import Placement, Size
 from mmpre.ops.text.vocabularies import ImageTokenIds
 
@@ -174,11 +174,11 @@ class CropLayout:
         return canvases
 
     def write_crops(self, out: np.ndarray, image: np.ndarray, table: np.ndarray, padding: np.ndarray) -> None:
-        """Fills `out`, C-contiguous float32 [crops, *crop_shape], from uint8 [h, w, 3]. See `resampling.resample`."""
+        """Fills `out`, C-contiguous float32 [crops, *crop_shape], from uint8 [h, w, 3]. See `placement.render`."""
         count, side = self.patches, self.patch_size
         crops = iter(out.reshape(-1, count, count, side, side * 3))
         for where, corners in self._canvases(image.shape[:2]):
-            canvas = resampling.resample(image, where, table, padding)
+            canvas = placement.render(image, where, table, padding)
             patches = canvas.reshape(len(canvas) // side, side, -1, side * 3).swapaxes(1, 2)
             for row, column in corners:
                 next(crops)[...] = patches[row : row + count, column : column + count]
