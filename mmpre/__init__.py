@@ -16,6 +16,7 @@ _PUBLIC = {
     "pipeline.exports": ["read"],
     "pipeline.loader": ["load"],
     "pipeline.stream": ["Stream"],
+    "preprocessors.readers": ["source"],
 }
 _PACKAGES = ("media", "metrics", "ops", "torch")
 _names, _get = lazy.exports(__name__, _PUBLIC)

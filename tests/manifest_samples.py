@@ -5,13 +5,10 @@ import json
 import pickle
 import tarfile
 
-import numpy as np
-
 from mmpre.media.locators import find_blob
 from mmpre.sources.clips import read_clips
 from mmpre.sources.coco import read_instances
 from mmpre.sources.conversations import read_conversations
-from mmpre.sources.rows import PATH_SEPARATOR
 from mmpre.tasks.av_sync.av_clips import read_av_clips
 from mmpre.tasks.referring_segmentation.references import read_referring
 
@@ -56,8 +53,8 @@ def values(rows):
 
 def contents(rows, column="path"):
     """The bytes of each row's files, joined by a plus sign."""
-    cells = rows.take(np.arange(len(rows)))[column]
-    return [b"+".join(find_blob(path).read() for path in cell.split(PATH_SEPARATOR) if path) for cell in cells]
+    files = map(rows.files, range(len(rows)))
+    return [b"+".join(find_blob(path).read() for name, path in found if name == column) for found in files]
 
 
 TRIANGLE = [[1, 2, 9, 2, 9, 8]]

@@ -25,10 +25,15 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("split", "train", "train, validation or test.", flag_values=values)
     flags.DEFINE_string("root", None, "What its paths are relative to, if not its own folder.", flag_values=values)
     flags.DEFINE_string("labels", None, "A class list, so that ids agree across split files.", flag_values=values)
+    flags.DEFINE_multi_string("keep", [], "Further columns to keep. Repeat it, or use commas.", flag_values=values)
     flags.DEFINE_integer("seed", 0, "Fixes every random draw.", flag_values=values)
     flags.DEFINE_multi_string("gin_file", [], "A gin file to apply after the recipe. Repeatable.", flag_values=values)
     flags.DEFINE_multi_string("gin", [], "A binding, as 'name.parameter=value'. Repeatable.", flag_values=values)
     define_modules(values)
+
+
+def _listed(values: list[str]) -> list[str]:
+    return [name.strip() for listed in values for name in listed.split(",") if name.strip()]
 
 
 def import_modules(values: flags.FlagValues) -> list[str]:
@@ -36,7 +41,7 @@ def import_modules(values: flags.FlagValues) -> list[str]:
     if "tensorflow" not in sys.modules:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # No command needs a GPU, and a trainer beside it does.
     startup.import_tensorflow()
-    names = [name.strip() for listed in values.module_import for name in listed.split(",") if name.strip()]
+    names = _listed(values.module_import)
     if names and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     for name in names:
@@ -52,6 +57,7 @@ def import_modules(values: flags.FlagValues) -> list[str]:
 def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
     """Returns the flags as keyword arguments of `mmpre.load`."""
     bindings = [*(f"include {path!r}" for path in values.gin_file), *values.gin]
+    bindings += [f"KEEP = {_listed(values.keep)!r}"] if values.keep else []
     return {name: values[name].value for name in ("split", "manifest", "root", "labels", "seed")} | {
         "bindings": bindings
     }

@@ -6,12 +6,10 @@ import logging
 import re
 import threading
 
-import numpy as np
-
 from mmpre.core.rejection import PADDING, Rejection
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.records.stored_media import HIDDEN
-from mmpre.sources.rows import PATH_SEPARATOR, Rows
+from mmpre.sources.rows import Rows
 
 _logger = logging.getLogger("mmpre")
 
@@ -38,8 +36,7 @@ class Tolerance:
 def locate(rows: Rows, row: int, rejection: Rejection) -> Rejection:
     """Returns a row's rejection with its file named as users know it. One without a file gets the row's first."""
     if not rejection.file:
-        cells = rows.take(np.array([row]))
-        files = [path for name in rows.file_columns for path in _visible(cells[name][0]).split(PATH_SEPARATOR) if path]
+        files = [_visible(path) for _, path in rows.files(row)]
         # Plain text, as in an export of version 0.1, may start with the file.
         file = next((path for path in files if rejection.cause.startswith(f"{path}: ")), files[0] if files else "")
         rejection = dataclasses.replace(rejection, file=file, cause=rejection.cause.removeprefix(f"{file}: "))
@@ -49,7 +46,7 @@ def locate(rows: Rows, row: int, rejection: Rejection) -> Rejection:
 def as_error(rows: Rows, row: int, error: str) -> MediaError:
     """Returns the exception for an example's `error`, naming its file, its cause and its line in the manifest."""
     found = locate(rows, row, Rejection.decode(_visible(error)))
-    return MediaError(found.file or rows.columns["id"][row], f"{found.message} ({rows.where(row)})", found.kind)
+    return MediaError(found.file or rows.cells(row)["id"], f"{found.message} ({rows.where(row)})", found.kind)
 
 
 def as_dropped_error(error: str) -> MediaError:

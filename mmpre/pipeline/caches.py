@@ -1,6 +1,5 @@
 """Rows whose media lie in a cache."""
 
-import dataclasses
 import functools
 import hashlib
 import inspect
@@ -9,47 +8,45 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mmpre import storage
 from mmpre.core.steps import Step
-from mmpre.errors import DataError
+from mmpre.errors import ConfigError, DataError
+from mmpre.pipeline import kept_columns
 from mmpre.pipeline.recipe import Recipe
 from mmpre.records import stored_media
 from mmpre.records.shards import ShardSet
+from mmpre.sources import arrays
 from mmpre.sources.labels import read_classes
-from mmpre.sources.rows import PATH_SEPARATOR, Rows
+from mmpre.sources.rows import Rows, as_paths
 
 # Where each record's directory lies, as columns of the index.
 PLACE_COLUMNS = ("offset", "directory_start", "directory_length", "directory_checksum")
 # The index holds the rows' own columns under this prefix.
 ROW_PREFIX = "row/"
+# Version 1 joins the files of a row that has several with this.
+_JOINER = "\x1f"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class CachedRows(Rows):
-    """The manifest's rows as they were when the cache was written, whose paths lead into its shards."""
+def _locate(shards: ShardSet, places: np.ndarray, row: int, place: int, path: str) -> str:
+    offset, start, length, crc = places[row].tolist()
+    return stored_media.locator(shards.path(row // shards.shard_records), offset + start, length, crc, place, path)
 
-    shards: ShardSet
-    places: np.ndarray
 
-    def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        taken = super().take(rows)
-        for place, row in enumerate(rows.tolist()):
-            shard = self.shards.path(row // self.shards.shard_records)
-            offset, start, length, crc = self.places[row].tolist()
-            ordinal = 0
-            for name in self.file_columns:
-                paths = list(filter(None, taken[name][place].split(PATH_SEPARATOR)))
-                taken[name][place] = PATH_SEPARATOR.join(
-                    stored_media.locator(shard, offset + start, length, crc, ordinal + count, path)
-                    for count, path in enumerate(paths)
-                )
-                ordinal += len(paths)
-        return taken
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        return self.shards.details["rows_fingerprint"]
+def describe_rows(rows: Rows) -> dict[str, Any]:
+    """Returns what `open_rows` needs besides the rows' values."""
+    return {
+        "rows_fingerprint": rows.fingerprint,
+        "columns": {field.name: arrays.dtype_of(field.type).name for field in rows.schema},
+        "shapes": rows.list_shapes,
+        "file_columns": list(rows.media),
+        "modalities": dict(rows.media),
+        "kept": list(rows.kept),
+        "manifest": rows.manifest,
+        "root": rows.root,
+        "class_names": list(rows.class_names),
+    }
 
 
 def probe_settings(recipe: Recipe) -> dict[str, Any] | None:
@@ -72,10 +69,12 @@ def recipe_facts(recipe: Recipe, media: str) -> dict[str, str]:
 
 def row_facts(rows: Rows) -> dict[str, str]:
     """Returns the rows' fingerprint column by column, so that a difference can be named."""
-    facts = {"the number of rows": str(len(rows))}
-    for name, column in rows.columns.items():
-        facts[f"the digest of the column {name!r}"] = Rows({name: column}, rows.lines, "", "").fingerprint
-    return facts
+    digests = {_column_fact(name): rows.digest(name) for name in rows.schema.names}
+    return {"the number of rows": str(len(rows)), **digests}
+
+
+def _column_fact(name: str) -> str:
+    return f"the digest of the column {name!r}"
 
 
 def class_facts(names: Sequence[str]) -> dict[str, str]:
@@ -102,13 +101,21 @@ def find(cache_dir: str, tasks: Sequence[str], split: str) -> ShardSet:
     )
 
 
-def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels: Any) -> CachedRows:
+def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels: Any) -> Rows:
     """Returns a cache's rows. It is refused as stale if it differs from the recipe, or from a given manifest."""
     details: Mapping[str, Any] = shards.details
+    keep = recipe.columns
+    for name in [name for name in keep if name not in details["columns"]][:1]:
+        raise ConfigError(
+            f"{shards.folder}: the cache has no column {name!r}. Write it again with `mmpre cache --overwrite --keep "
+            f"{','.join(recipe.keep or [name])}`."
+        )
+    unwanted = [name for name in details.get("kept", ()) if name not in keep]
     facts, rows = dict(shards.facts), None
     if manifest is not None:  # Without one no reader runs, so an option that the recipe leaves unset cannot matter.
         rows = recipe.read_rows(manifest, root=root, labels=labels)
         facts = {name: value for name, value in facts.items() if name not in details["recipe_facts"]} | row_facts(rows)
+        facts |= {fact: shards.facts[fact] for fact in map(_column_fact, unwanted)}
     facts |= recipe_facts(recipe, details["media"])
     if labels is not None:
         facts |= class_facts(read_classes(labels).names if rows is None else rows.class_names)
@@ -117,15 +124,35 @@ def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels
             f"{shards.folder}: the cache is stale: {'; '.join(differences[:4])}. Read it with the settings that it was "
             "written with, or write it again with `mmpre cache --overwrite`."
         )
-    dtypes = {ROW_PREFIX + name: dtype for name, dtype in details["columns"].items()}
-    columns = shards.read_columns(dtypes | dict.fromkeys(("line", *PLACE_COLUMNS), np.int64))
-    return CachedRows(
-        {name: columns[ROW_PREFIX + name] for name in details["columns"]},
-        columns["line"],
+    rows = _stored_rows(shards, unwanted)
+    kept_columns.check_rows(recipe.keep, rows, recipe.outputs)
+    return rows
+
+
+def _stored_rows(shards: ShardSet, unwanted: Sequence[str]) -> Rows:
+    details = shards.details
+    dtypes = {name: dtype for name, dtype in details["columns"].items() if name not in unwanted}
+    shapes = {name: tuple(shape) for name, shape in details.get("shapes", {}).items()}
+    stored = {ROW_PREFIX + name: object if name in shapes else dtype for name, dtype in dtypes.items()}
+    index = shards.read_columns(stored | dict.fromkeys(("line", *PLACE_COLUMNS), np.int64))
+    columns = {}
+    for name, dtype in dtypes.items():
+        values, depth = index[ROW_PREFIX + name], len(shapes.get(name, ()))
+        if name == "path" and (depth or any(_JOINER in cell for cell in values)):
+            lists = (as_paths(cell.split(_JOINER) if isinstance(cell, str) else cell) for cell in values)
+            values, depth = np.fromiter(lists, object), 1
+        columns[name] = arrays.from_numpy(values, dtype, depth)
+    # Version 1 does not say what the files hold, but only rows of clips have times.
+    usual = "video" if "start_seconds" in columns else "image"
+    return Rows(
+        pa.table(columns),
+        index["line"],
         details["manifest"],
         details["root"],
-        tuple(details["file_columns"]),
+        details.get("modalities", dict.fromkeys(details["file_columns"], usual)),
         tuple(details["class_names"]),
-        shards=shards,
-        places=np.stack([columns[name] for name in PLACE_COLUMNS], axis=1),
+        kept=tuple(name for name in details.get("kept", ()) if name in columns),
+        shapes=shapes,
+        locate=functools.partial(_locate, shards, np.stack([index[name] for name in PLACE_COLUMNS], axis=1)),
+        known_fingerprint="" if unwanted else details["rows_fingerprint"],
     )

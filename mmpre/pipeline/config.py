@@ -190,7 +190,8 @@ def check_bindings_are_used(bindings: Sequence[str], configs: Mapping[str, Confi
     Gin takes them all in silence, so a slip would leave the default in force.
     """
     references = [reference for each in configs.values() for reference in gin_state.iterate_references(each._bound)]
-    macros = {each.scopes[-1] for each in references if each.configurable.selector == _MACRO} | set(DATA_MACROS)
+    macros = {each.scopes[-1] for each in references if each.configurable.selector == _MACRO}
+    macros |= {*DATA_MACROS, "KEEP"}
     listed = {each.configurable.selector for each in references}
     registry = _Registry(gin_tables.shared("_REGISTRY"), [])
     scopes = {scope for each in references for scope in each.scopes} - macros | {*SPLITS, "seqio"}

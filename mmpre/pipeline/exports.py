@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from mmpre import storage
@@ -38,7 +39,9 @@ class _Export:
         dtypes = dict.fromkeys(("offset", "length", "checksum", "line"), np.int64)
         self._index = shards.read_columns(dtypes | dict.fromkeys(("id", "path", "error"), object))
         count = shards.records // details["epochs"]
-        columns = {name: self._index[name][:count] for name in ("id", "path")}
+        # Release 0.1 listed all of a row's files, joined by a control character.
+        paths = [cell.partition("\x1f")[0] for cell in self._index["path"][:count]]
+        columns = pa.table({"id": self._index["id"][:count], "path": paths})
         names = tuple(details["class_names"])
         self.rows = Rows(columns, self._index["line"][:count], details["manifest"], details["root"], class_names=names)
         self.split = shards.split

@@ -50,7 +50,7 @@ def shared_class_names(members: Sequence[Member]) -> tuple[str, ...] | None:
 
 
 def _encode(texts: np.ndarray) -> np.ndarray:
-    return np.array([text.encode(errors="surrogateescape") for text in texts], object)
+    return np.array([text.encode(errors="surrogateescape") for text in texts.flat], object).reshape(texts.shape)
 
 
 def by_chunks(read: Callable[[range], Columns], batches: range, batch_size: int) -> tf.data.Dataset:

@@ -18,6 +18,7 @@ def load(
     manifest: Path | Mapping[str, Path] | None = None,
     root: Path | Mapping[str, Path] | None = None,
     labels: Path | Sequence[str] | Mapping[str, Any] | None = None,
+    keep: str | Sequence[str] | None = (),
     batch_size: int = 8,
     seed: int = 0,
     shard: tuple[int, int] = (0, 1),
@@ -42,6 +43,8 @@ def load(
         root: What the manifest's paths are relative to; by default its folder.
         labels: A class list, as a file, as names or as {name: id}, so that ids agree across separate split files and
             across a mixture's members; or one per member.
+        keep: Further columns of the manifest, for steps and batches: text, numbers or lists. Lists are padded, and
+            have a `NAME_mask`.
         batch_size: Examples per batch on each rank.
         seed: Fixes the order and every random draw.
         shard: (rank, number of ranks).
@@ -63,7 +66,7 @@ def load(
         ManifestError: If the manifest cannot be read.
     """
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
-    selection = select(recipe, split, manifest=manifest, cache_dir=cache_dir, bindings=bindings)
+    selection = select(recipe, split, manifest=manifest, cache_dir=cache_dir, bindings=bindings, keep=keep)
     members = selection.read(manifest, root, labels, cache_dir)
     stream = Stream(members, options, rates=selection.rates_of(members), service=Service(service) if service else None)
     if state is not None:

@@ -18,7 +18,7 @@ from mmpre import storage
 from mmpre.core import gin_tables
 from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, suggest
-from mmpre.pipeline import caches
+from mmpre.pipeline import caches, kept_columns
 from mmpre.pipeline.config import DATA_MACROS, Config, check_bindings_are_used
 from mmpre.pipeline.feed import Member, shared_class_names
 from mmpre.pipeline.recipe import Recipe, as_names
@@ -132,6 +132,9 @@ class Selection:
             inferred |= own_labels is None and bool(rows.class_names)
         if inferred:
             _check_classes(members)
+        if len(members) > 1:
+            alike = kept_columns.harmonize([member.rows for member in members])
+            members = [dataclasses.replace(member, rows=rows) for member, rows in zip(members, alike, strict=True)]
         return members
 
     def rates_of(self, members: Sequence[Member]) -> list[float]:
@@ -155,6 +158,7 @@ def select(
     manifest: Any = None,
     cache_dir: Any = None,
     bindings: str | Sequence[str] | None = (),
+    keep: str | Sequence[str] | None = (),
     through_seqio: bool = False,
 ) -> Selection:
     """Resolves a recipe or mixture for one split.
@@ -165,11 +169,13 @@ def select(
         manifest: Only looked at for its members' names, if it is a mapping.
         cache_dir: The same, if nothing else names the members.
         bindings: Gin statements that override the recipe.
+        keep: Further columns. It sets the macro KEEP.
         through_seqio: Whether the process's own gin configuration, and bindings under `seqio/`, apply too.
     """
     import_tasks()
     recipe, split = os.fspath(recipe), canonical_split(split)
     statements = as_names("bindings", list(bindings) if isinstance(bindings, Iterator) else bindings or ())
+    statements += [f"KEEP = {[str(name) for name in as_names('keep', keep)]!r}"] if keep else []
     foreign = _foreign_mixture(recipe)
     whole = _Origin([], [], []) if foreign else _origin(recipe)
     config = Config(whole.files, statements, inherit=through_seqio, member=whole.member)

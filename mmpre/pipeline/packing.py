@@ -8,7 +8,7 @@ import tensorflow as tf
 from mmpre.core import kernels
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.pipeline import feed
+from mmpre.pipeline import feed, kept_columns
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.order import Order
 from mmpre.pipeline.recipe import without_autograph
@@ -47,9 +47,8 @@ def packed_examples(
         good = tf.data.Dataset.zip(window).filter(without_autograph(lambda plan: plan["error"] == ""))
         # The next window starts where this one's count would overflow, so the two spellings of its end agree.
         start = number * recipe.pack_window + 1
-        return (
-            recipe.pack(good).enumerate(start).map(without_autograph(lambda after, plan: {**plan, "position": after}))
-        )
+        sequences = kept_columns.through_packing(recipe.keep, good, recipe.pack).enumerate(start)
+        return sequences.map(without_autograph(lambda after, plan: {**plan, "position": after}))
 
     planned = feed.interleave(members, plans, order, windows)
     packed = planned.window(recipe.pack_window).enumerate(first_window).flat_map(without_autograph(pack)).skip(done)

@@ -14,12 +14,14 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre import storage
-from mmpre.core.features import Features
+from mmpre.core.features import Features, openings
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import BIND, STAGES, Example, Step, apply_finish, configurable
 from mmpre.errors import ConfigError, Error, suggest
+from mmpre.pipeline import kept_columns
 from mmpre.pipeline.bad_rows import Tolerance
 from mmpre.pipeline.config import Config
+from mmpre.sources.keep import keeping
 from mmpre.sources.rows import Rows, canonical_split
 
 Preprocessor = Callable[[tf.data.Dataset], tf.data.Dataset]
@@ -43,6 +45,7 @@ def recipe(
     max_bad_share: float = Tolerance.max_share,
     min_bad_rows: int = Tolerance.min_rows,
     recent_rows: int = Tolerance.recent_rows,
+    keep: Sequence[str] = (),
 ) -> dict[str, Any]:
     """What a recipe's gin file sets. A binding under `train/`, `validation/` or `test/` holds for that split only.
 
@@ -58,6 +61,7 @@ def recipe(
         max_bad_share: Skipping stops when more than this share of a rank's recent rows is bad...
         min_bad_rows: ...and at least this many are.
         recent_rows: How many rows count as recent.
+        keep: Further columns of the manifest, for steps and batches. The macro KEEP adds to them.
     """
     return dict(locals())
 
@@ -88,6 +92,7 @@ class Recipe:
         config: The configuration that it was built from.
         split: "train", "validation" or "test".
         steps: For each stage, its `Step`s and any other seqio preprocessors, in order.
+        keep: The further columns that reach the steps and the batches.
         finish: The last tensor step, if that is a `Finish`. `examples` leaves it undone, and sets this.
         pack_window: How many examples are packed at a time, or 0 if the split is not packed.
         tolerance: When skipping bad rows gives up.
@@ -114,6 +119,8 @@ class Recipe:
                 values["pack"] = None
             self.steps = self._bind(values)
         self.outputs = as_names("recipe.outputs", values["outputs"])
+        self.keep = sorted({*as_names("recipe.keep", values["keep"]), *as_names("keep", config.macro("KEEP") or ())})
+        kept_columns.check_names(self.keep)
         if not isinstance(values["pack_window"], int) or values["pack_window"] < 1:
             raise ConfigError(
                 f"recipe.pack_window must be a whole number of at least 1, not {values['pack_window']!r}. "
@@ -155,11 +162,19 @@ class Recipe:
             features = step.described(features)
         return features
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """The further columns that the rows must have, each with what its files hold, or "" if it names none."""
+        opened = {name: "video" if each.template else "audio" for name, each in openings(self.features).items()}
+        return dict.fromkeys(self.keep, "") | {name: kind for name, kind in opened.items() if name != "path"}
+
     def read_rows(self, manifest: Any, *, root: Any = None, labels: Any = None) -> Rows:
         """Reads this split's rows. Their root is absolute, so they hold in any working folder, and on a worker."""
         # Our own sources are resolved already, so a long read need not hold gin's lock.
-        with contextlib.nullcontext() if isinstance(self._source, functools.partial) else self.config.active():
+        is_resolved = isinstance(self._source, functools.partial)
+        with contextlib.nullcontext() if is_resolved else self.config.active(), keeping(self.columns):
             rows = self._source(manifest, split=self.split, root=root, labels=labels)
+        kept_columns.check_rows(self.keep, rows, self.outputs)
         return dataclasses.replace(rows, root=storage.absolute(rows.root))
 
     def source_facts(self) -> dict[str, str]:
@@ -183,6 +198,7 @@ class Recipe:
         }
         facts |= {"recipe.outputs": self.outputs, **{k: v for k, (v, b) in self.config.foreign_settings().items() if b}}
         facts |= {"recipe.pack_window": self.pack_window} if self.pack_window else {}
+        facts |= {"recipe.keep": self.keep} if self.keep else {}
         changed = {name: value for name, value, default in self._settings() if value != default}
         return {name: _describe(value) for name, value in facts.items()} | changed
 
@@ -249,6 +265,7 @@ class Recipe:
                 with _blaming(step, example):
                     result = step.call(example, self.split)
                     if not isinstance(result, Finish):
+                        kept_columns.check_step(self.keep if step.stage != "batch" else (), step, example, result)
                         example = dict(result)
                     elif selects and step is steps[-1]:
                         self.finish = result
@@ -265,6 +282,9 @@ class Recipe:
             if key not in example:
                 raise ConfigError(f"A step dropped the feature {key!r}. Steps return {{**example, ...}}.")
         kept = [*_REQUIRED_KEYS, *(key for key in _OPTIONAL_KEYS if key in example)]
+        for key in {*self.keep} - {*example}:
+            raise ConfigError(f"A step dropped the kept column {key!r}. Steps return {{**example, ...}}.")
+        kept += kept_columns.keys(self.keep, example)
         for output in self.outputs:
             if "*" not in output and output not in example:
                 raise ConfigError(f"recipe.outputs names {output!r}, which no step makes. {suggest(output, example)}")

@@ -21,7 +21,7 @@ from mmpre.core import buffers
 from mmpre.errors import DataError
 from mmpre.records.encodings import ENCODINGS, Encoding, Piece, checksum
 
-VERSION = 1
+VERSIONS = {"export": 1, "cache": 2}
 _READ_BYTES = 1 << 24
 _INDEX_READERS = 16
 
@@ -86,7 +86,7 @@ class ShardSet:
         path = cls.description_path(folder, kind, split)
         try:
             stored = json.loads(storage.read_bytes(path))
-            if (version := stored.pop("version")) <= VERSION:
+            if (version := stored.pop("version")) <= VERSIONS[kind]:
                 return cls(folder=folder, **stored)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -98,7 +98,7 @@ class ShardSet:
 
     def describe(self) -> None:
         """Stores the description."""
-        stored = {"version": VERSION, **dataclasses.asdict(self)}
+        stored = {"version": VERSIONS[self.kind], **dataclasses.asdict(self)}
         del stored["folder"]
         write_text(self.description_path(self.folder, self.kind, self.split), json.dumps(stored, indent=1) + "\n")
 
@@ -191,7 +191,7 @@ class ShardSet:
         for shard, index in enumerate(self.read_indexes()):
             numbers = self.numbers(shard)
             for name, column in columns.items():
-                column[numbers.start : numbers.stop] = index[name]
+                column[numbers.start : numbers.stop] = np.fromiter(index[name], column.dtype)
         return columns
 
     def read_record(self, number: int, offset: int, length: int, expected: int) -> np.ndarray:

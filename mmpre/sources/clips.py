@@ -1,4 +1,4 @@
-"""Lists of labelled clips: the general forms, and those of Something-Something, Kinetics and UCF101."""
+"""Lists of labelled videos, audio files or images, and those of Something-Something, Kinetics and UCF101."""
 
 import functools
 import itertools
@@ -19,7 +19,9 @@ from mmpre.sources.rows import Rows
 from mmpre.sources.saved_settings import with_saved_settings
 from mmpre.sources.table import ColumnMap, Table, objects, whole_number
 
-_COLUMNS = ("path", "id", "label", "split", "start_seconds", "end_seconds", "frame_count")
+_IMAGE_COLUMNS = ("path", "id", "label", "split")
+_AUDIO_COLUMNS = (*_IMAGE_COLUMNS, "start_seconds", "end_seconds")
+_COLUMNS = (*_AUDIO_COLUMNS, "frame_count")
 _KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
 _FORMS = ("general", "something_something", "kinetics", "ucf101")
 
@@ -65,12 +67,9 @@ def read_clips(
     """
     if form is not None:
         check_choice("form", form, _FORMS)
-    table = open_table(manifest, root, headings=_COLUMNS + _KINETICS_COLUMNS, columns=columns, media="clips")
-    if not table.layout.has_header and not any((columns or {}).values()):
-        _name_list_columns(table)
-    table.map_columns(_COLUMNS, columns)
+    table = _open(manifest, root, columns, "clips", _COLUMNS, _KINETICS_COLUMNS)
     form = form or _recognise(table, labels)
-    if labels is None and table.layout.form != "folder":
+    if labels is None and not table.layout.exact_paths:
         labels = filenames.first_present(storage.parent(table.manifest), _CLASS_FILES.get(form, ()))
     classes = None if labels is None else read_classes(labels)
 
@@ -87,8 +86,89 @@ def read_clips(
     # UCF101 orders its classes regardless of case, and a test list must agree with the numbers in a training list.
     classes = classes or infer_classes(table, ignore_case=form == "ucf101")
     table = table.select(split)
+    values = _labelled(table, classes, first_number=int(form == "ucf101"))
+    values |= {"frame_count": table.counts("frame_count"), **table.time_range()}
+    # Only a UCF101 list can look like another form once it has lost rows or its name.
+    settled = form if form == "ucf101" or _has_ucf_paths(table) else None
+    return table.rows(values, **class_fields(classes, form=settled, path_template=path_template))
+
+
+@with_saved_settings
+def read_audio_files(
+    manifest: Path,
+    *,
+    split: str,
+    root: Path | None = None,
+    labels: Labels | None = None,
+    columns: ColumnMap | None = None,
+    path_template: str | None = None,
+) -> Rows:
+    """Reads one split of a list, a folder or tars of audio files. The arguments are those of `read_clips`.
+
+    Returns:
+        `id`, `path`; `start_seconds`, `end_seconds` (float64, NaN if absent); `label` (int64, -1 if absent).
+    """
+    table, classes = _open_files(manifest, root, labels, columns, path_template, "audio", _AUDIO_COLUMNS)
+    table = table.select(split)
+    values = _labelled(table, classes) | table.time_range()
+    return table.rows(values, **class_fields(classes, path_template=path_template))
+
+
+@with_saved_settings
+def read_images(
+    manifest: Path,
+    *,
+    split: str,
+    root: Path | None = None,
+    labels: Labels | None = None,
+    columns: ColumnMap | None = None,
+    path_template: str | None = None,
+) -> Rows:
+    """Reads one split of a list, a folder or tars of images. The arguments are those of `read_clips`.
+
+    Returns:
+        `id`, `path`; `label` (int64, -1 if absent).
+    """
+    table, classes = _open_files(manifest, root, labels, columns, path_template, "images", _IMAGE_COLUMNS)
+    table = table.select(split)
+    return table.rows(_labelled(table, classes), **class_fields(classes, path_template=path_template))
+
+
+def _open(
+    manifest: Path,
+    root: Path | None,
+    columns: ColumnMap | None,
+    media: str,
+    known: tuple[str, ...],
+    headings: tuple[str, ...] = (),
+) -> Table:
+    table = open_table(manifest, root, headings=known + headings, columns=columns, media=media)
+    if not table.layout.has_header and not any((columns or {}).values()):
+        _name_list_columns(table, may_count="frame_count" in known)
+    table.map_columns(known, columns)
+    return table
+
+
+def _open_files(
+    manifest: Path,
+    root: Path | None,
+    labels: Labels | None,
+    columns: ColumnMap | None,
+    path_template: str | None,
+    media: str,
+    known: tuple[str, ...],
+) -> tuple[Table, Classes | None]:
+    table = _open(manifest, root, columns, media, known)
+    if path_template:
+        table.cells["path"] = _fill_template(path_template, table)
+    table.check_columns(known, columns, required=["path"])
+    return table, infer_classes(table) if labels is None else read_classes(labels)
+
+
+def _labelled(table: Table, classes: Classes | None, *, first_number: int = 0) -> dict[str, np.ndarray]:
+    """Returns `id`, `path` and `label`."""
     paths = table.paths()
-    ids = label_ids(table, classes, first_number=int(form == "ucf101"))
+    ids = label_ids(table, classes, first_number=first_number)
     unlabelled = table.text("label") == ""
     if unlabelled.any() and not unlabelled.all():
         first = unlabelled.argmax()
@@ -100,14 +180,11 @@ def read_clips(
             show(paths[first]),
             unlabelled.sum(),
         )
-    values = {"id": table.ids(paths), "path": paths, "label": ids, "frame_count": table.counts("frame_count")}
-    # Only a UCF101 list can look like another form once it has lost rows or its name.
-    settled = form if form == "ucf101" or _has_ucf_paths(table) else None
-    return table.rows(values | table.time_range(), **class_fields(classes, form=settled, path_template=path_template))
+    return {"id": table.ids(paths), "path": paths, "label": ids}
 
 
-def _name_list_columns(table: Table) -> None:
-    counted = len(table.cells) == 3 and any(map(whole_number, table.cells["2"][:100]))
+def _name_list_columns(table: Table, *, may_count: bool) -> None:
+    counted = may_count and len(table.cells) == 3 and any(map(whole_number, table.cells["2"][:100]))
     table.name_columns(*(["path", "frame_count", "label"] if counted else ["path", "label"][: len(table.cells)]))
     if "label" in table and all(map(filenames.is_media, table.cells["label"][:100])):
         raise ManifestError(

@@ -14,14 +14,14 @@ import numpy as np
 
 from mmpre import storage
 from mmpre.errors import ManifestError, suggest
-from mmpre.sources import filenames
+from mmpre.sources import filenames, keep
 from mmpre.sources.formats import documents
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.labels import Classes, Labels, class_fields, read_classes
 from mmpre.sources.problems import RowError, logger, show
 from mmpre.sources.rows import Rows
 from mmpre.sources.saved_settings import with_saved_settings
-from mmpre.sources.table import ColumnMap, Table, objects
+from mmpre.sources.table import ColumnMap, Table, column_name, objects
 
 _COLUMNS = ("path", "id", "split", "height", "width")
 _UNUSED_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
@@ -74,6 +74,9 @@ def image_table(document: dict[str, Any], manifest: str, root: str) -> Table:
         "width": objects(image.get("width") for image in images),
         "annotations": objects(by_image.get(key, []) for key in keys),
     }
+    if keep.wanted():
+        keys_used = dict.fromkeys(key for image in images for key in image if key != "id")
+        cells = {column_name(key): objects(image.get(key) for image in images) for key in keys_used} | cells
     table = Table(manifest, root, cells, np.arange(1, len(images) + 1))
     uses = collections.Counter(keys)
     cause, remedy = "another image has the id {} too.", "Give each image its own id."

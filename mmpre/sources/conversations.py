@@ -13,7 +13,7 @@ from mmpre.sources.formats import documents
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.labels import Labels
 from mmpre.sources.problems import RowError, show
-from mmpre.sources.rows import PATH_SEPARATOR, Rows, canonical_split
+from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import with_saved_settings
 from mmpre.sources.table import ColumnMap, Table, as_path, as_text, objects
 
@@ -54,7 +54,7 @@ def read_conversations(
         prompt: What a caption answers, in rows without a `prompt` of their own.
 
     Returns:
-        `id`; `path`: no, one or several images joined by PATH_SEPARATOR; `text`: JSON of `kind`, `messages` and
+        `id`; `path`: a list of no, one or several images; `text`: JSON of `kind`, `messages` and
         `weight`. By kind, messages are "conversation": [prompt, answer, ...]; "conversations": a list of those;
         "shared_prompt": [prompt, answer 1, answer 2, ...]; "questions": a list of those.
     """
@@ -75,15 +75,14 @@ def read_conversations(
             "Name one so, or set the reader's `columns`, as in {'caption': 'text'}."
         )
     table = table.select(split)
-    paths = (
-        table.paths()
-        if table.layout.form == "folder"
-        else table.map(_images, table.structured("path", may_be_text=True))
-    )
+    if table.layout.exact_paths:
+        paths = objects([path] for path in table.paths())
+    else:
+        paths = table.map(_images, table.structured("path", may_be_text=True))
     weights = table.numbers("weight")
     table.reject(weights < 0, "bad_number", "`weight` is {}.", "Write a number from 0.", weights)
 
-    def describe(path: str, weight: float, *cells: Any) -> str:
+    def describe(path: list[str], weight: float, *cells: Any) -> str:
         given = {name: cell for name, cell in zip(_TEXT_COLUMNS, cells, strict=True) if cell not in (None, "", [])}
         if not path and not given:
             raise RowError("bad_row", "the row has neither an image nor text.", "Fill it in, or delete it.")
@@ -137,13 +136,13 @@ def _check_needs_no_images(table: Table) -> None:
         )
 
 
-def _images(cell: Any) -> str:
-    return "" if cell in (None, "") else PATH_SEPARATOR.join(map(as_path, _listed(cell)))
+def _images(cell: Any) -> list[str]:
+    return [] if cell in (None, "") else [as_path(path) for path in _listed(cell)]
 
 
-def _name(paths: str, text: str) -> str:
+def _name(paths: list[str], text: str) -> str:
     """A row without images is named by its text, which unlike its line stays the same when other rows go."""
-    return paths.replace(PATH_SEPARATOR, "|") or f"text-{hashlib.blake2b(text.encode(), digest_size=6).hexdigest()}"
+    return "|".join(paths) or f"text-{hashlib.blake2b(text.encode(), digest_size=6).hexdigest()}"
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,21 +1,22 @@
-"""The table that every manifest reader returns."""
+"""The Source contract: `Rows`, which every source returns and all of the pipeline reads."""
 
 import dataclasses
 import functools
-import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mmpre.errors import check_choice
-
-# Joins the files of a row that has several, such as a conversation about two images.
-PATH_SEPARATOR = "\x1f"
+from mmpre.sources import arrays
 
 SPLITS = ("train", "validation", "test")
 _SPLIT_ALIASES = {"val": "validation", "valid": "validation"}
+
+# Takes a row's number, a file's place among that row's files, and its path. Returns what `media.locators` can open.
+Locate = Callable[[int, int, str], str]
 
 
 def canonical_split(split: str) -> str:
@@ -26,80 +27,158 @@ def canonical_split(split: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How a manifest is written.
+    """How a manifest is written, and how it was opened.
 
     Attributes:
-        form: "delimited", "json", "json_lines", "pickle", "folder" or "tar".
+        format: The format's name. Only `formats/` looks at it; other code goes by the fields below.
         has_header: False if the columns of a delimited file have no names.
         delimiter: What separates its cells.
         quoted: Whether its cells may be in quotation marks, and so span lines.
-        media: What was looked for in a folder or in tars: "clips", "videos" or "images".
-        headings: The columns that the members of tars could fill.
-        mapped: The pairs of a column and the kind of member, or JSON key, that the user chose for it in tars.
+        unit: What `Rows.lines` counts: "line", "entry", or "sample" for rows that are found by their name.
+        all_text: Whether every cell is trimmed text, so that numbers and lists are yet to be parsed.
+        exact_paths: Whether the paths were found rather than typed, so that they are never tidied.
+        media: What was looked for: "clips", "videos", "audio" or "images".
+        headings: The columns that the reader knows.
+        mapped: The pairs of a column and the user's name for it.
     """
 
-    form: str = "json"
+    format: str = "json"
     has_header: bool = True
     delimiter: str = ""
     quoted: bool = False
+    unit: str = "entry"
+    all_text: bool = False
+    exact_paths: bool = False
     media: str = ""
     headings: tuple[str, ...] = ()
     mapped: tuple[tuple[str, str], ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.format == "delimited":
+            self.__dict__.update(unit="line", all_text=True)
+
+    @property
+    def form(self) -> str:
+        return self.format
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
-    """One split of a manifest, by columns, so that a million rows stay small.
+    """One split of a manifest, as Arrow columns. They may be memory-mapped: a stream touches only the rows it takes.
 
     Attributes:
-        columns: Arrays of one length: object (of str), int64 or float64. `id` and `path` are always there.
-            Anything ragged is a column of JSON text.
-        lines: int64. Where each row stands in the manifest, from 1: its line, or its entry in a JSON document.
+        table: Columns without nulls, of text, int64, float64, bool or lists of those. `id` is always there.
+        lines: int64. Where each row stands in the manifest, from 1.
         manifest: The manifest's name, for messages.
         root: What relative paths are joined to.
-        file_columns: The columns that name files: none (""), one, or several joined by PATH_SEPARATOR.
+        media: The columns that name files, each with what those hold: "video", "audio" or "image". A cell is a path,
+            "" for none, or a list of paths.
         class_names: The name of each label id, or () if the labels are plain numbers or absent.
         has_splits: Whether the manifest says which split a row is in. If not, every split gets all its rows.
         layout: How the manifest is written.
         settings: The reader's arguments, given or found, that a copy of the manifest needs to be read the same way.
+        kept: The columns that are there only because `keep` names them.
+        shapes: The shape to which a column's lists are padded, if not just that of its longest.
+        locate: Finds media that are no files of their own: in a tar, in a cache, or embedded in the manifest. The
+            columns then hold only their names, so the fingerprint does not depend on where they lie.
+        known_fingerprint: Spares reading every row for `fingerprint`.
     """
 
-    columns: Mapping[str, np.ndarray]
+    table: pa.Table
     lines: np.ndarray
     manifest: str
     root: str
-    file_columns: tuple[str, ...] = ("path",)
+    media: Mapping[str, str] = dataclasses.field(default_factory=lambda: {"path": "video"})
     class_names: tuple[str, ...] = ()
     has_splits: bool = False
     layout: Layout = Layout()
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    kept: tuple[str, ...] = ()
+    shapes: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    locate: Locate | None = None
+    known_fingerprint: str = ""
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.table.schema
+
+    @property
+    def file_columns(self) -> tuple[str, ...]:
+        return tuple(self.media)
 
     def where(self, row: int) -> str:
         """Returns "manifest:line" for a row number."""
         return f"{self.manifest}:{self.lines[row]}"
 
+    def cells(self, row: int) -> dict[str, Any]:
+        """Returns one row as plain Python values, with paths as they are written."""
+        return {name: column[row].as_py() for name, column in self._arrays.items()}
+
+    def named_files(self, row: int) -> list[tuple[str, str]]:
+        """Returns the column and the path, as it is written, of each of a row's files."""
+        return [(name, path) for name in self.media for path in as_paths(self._arrays[name][row].as_py())]
+
+    def files(self, row: int) -> list[tuple[str, str]]:
+        """Returns the column of each of a row's files, and what `mmpre.media` can open."""
+        found = []
+        for place, (name, path) in enumerate(self.named_files(row)):
+            path = path if "://" in path or path.startswith("data:") else os.path.join(self.root, path)
+            found.append((name, self.locate(row, place, path) if self.locate else path))
+        return found
+
     def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Returns the columns at these row numbers, with every file name joined to the root."""
-        taken = {name: column[rows] for name, column in self.columns.items()}
-        for name in self.file_columns:
-            taken[name] = np.array([self._locate(cell) for cell in taken[name]], dtype=object)
+        """Returns the features that the steps start from, for these row numbers, with files as `files` gives them.
+
+        A column of lists is padded, and has a bool `NAME_mask`. But `path` is always one file, the row's first: if it
+        has lists, the others are in `more_paths`, padded with "".
+        """
+        numbers = np.asarray(rows, np.int64).tolist()
+        files, taken = [self.files(row) for row in numbers], {}
+        for name, column in self._arrays.items():
+            shape = self.list_shapes.get(name)
+            if name not in self.media:
+                values = arrays.take(column, numbers)
+            else:
+                values = [[path for owner, path in found if owner == name] for found in files]
+                if name == "path" and shape:
+                    taken["more_paths"], _ = arrays.pad([paths[1:] for paths in values], shape, object)
+                if name == "path" or not shape:
+                    values, shape = [paths[0] if paths else "" for paths in values], None
+            if shape:
+                taken[name], taken[f"{name}_mask"] = arrays.pad(values, shape, arrays.dtype_of(column.type))
+            else:
+                taken[name] = np.array(values, arrays.dtype_of(column.type))
         return taken
 
-    def _locate(self, cell: str) -> str:
-        paths = cell.split(PATH_SEPARATOR) if cell else []
-        return PATH_SEPARATOR.join(path if "://" in path else os.path.join(self.root, path) for path in paths)
+    @functools.cached_property
+    def _arrays(self) -> dict[str, Any]:
+        columns = zip(self.table.column_names, self.table.columns, strict=True)
+        return {name: column.chunk(0) if column.num_chunks == 1 else column for name, column in columns}
+
+    @functools.cached_property
+    def list_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The padded shape of each column of lists."""
+        shapes = {name: self.shapes.get(name) or arrays.longest(column) for name, column in self._arrays.items()}
+        return {name: shape for name, shape in shapes.items() if shape}
+
+    @functools.cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """A copy of the whole table in NumPy, for jobs that compare all the rows. Text and lists are objects."""
+        return {name: arrays.to_numpy(column) for name, column in self._arrays.items()}
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of the rows' values and order. It ignores where the manifest and the root are."""
-        digest = hashlib.blake2b(digest_size=8)
-        for name, column in sorted(self.columns.items()):
-            digest.update(name.encode())
-            if column.dtype == object:
-                digest.update("\0".join(column).encode(errors="surrogatepass"))
-            else:
-                digest.update(column.tobytes())
-        return digest.hexdigest()
+        return self.known_fingerprint or self.digest(*self._arrays)
+
+    def digest(self, *names: str) -> str:
+        """Returns the fingerprint of some columns."""
+        return arrays.digest({name: self._arrays[name] for name in names}, self.file_columns)
+
+
+def as_paths(cell: str | list[str]) -> list[str]:
+    """Returns the files that a cell names."""
+    return [path for path in ([cell] if isinstance(cell, str) else cell) if path]

@@ -13,9 +13,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mmpre import limits
 from mmpre.errors import ConfigError, ManifestError, suggest
+from mmpre.sources import arrays, keep
 from mmpre.sources.formats.text import load_json
 from mmpre.sources.problems import EmptySplitError, Problem, RowError, logger, report, show
 from mmpre.sources.rows import SPLITS, Layout, Rows, canonical_split
@@ -36,7 +38,7 @@ _OTHER_NAMES = {
     "offset_sec": ("offset", "offset_s", "offset_ms"),
     "vstart_sec": ("vstart", "v_start", "video_start"),
 }
-_ABSENT = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
+_MODALITIES = {"images": "image", "audio": "audio"}
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
@@ -115,7 +117,7 @@ def as_path(value: Any) -> str:
 
 @dataclasses.dataclass(eq=False)
 class Table:
-    """The rows of a manifest in any general form, not yet interpreted.
+    """The rows of a manifest in any format, not yet interpreted.
 
     A conversion that meets a bad cell reports the row, which raises unless problems are being collected. Then the row
     gets a placeholder, and `rows` leaves it out.
@@ -128,6 +130,8 @@ class Table:
         lines: int64. Each row's line, or entry, from 1.
         layout: How the manifest is written. Columns without a header are named "1", "2", ...
         places: Where the members of the tars that have been read lie.
+        text_columns: The columns whose cells are text yet to be parsed, in a format that is not `all_text`.
+        as_read: The table as its format gave it, if there are columns to keep.
         bad: bool. The rows that have been reported.
     """
 
@@ -137,6 +141,8 @@ class Table:
     lines: np.ndarray
     layout: Layout = dataclasses.field(default_factory=Layout)
     places: Places = dataclasses.field(default_factory=Places)
+    text_columns: frozenset[str] = frozenset()
+    as_read: "Table | None" = None
     bad: np.ndarray = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
@@ -148,13 +154,13 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self.cells
 
-    def where(self, keep: np.ndarray) -> "Table":
-        """Returns the rows at which the bool array `keep` is true."""
-        if keep.all():
+    def where(self, chosen: np.ndarray) -> "Table":
+        """Returns the rows at which the bool array `chosen` is true."""
+        if chosen.all():
             return self
-        cells = {name: column[keep] for name, column in self.cells.items()}
-        table = dataclasses.replace(self, cells=cells, lines=self.lines[keep])
-        table.bad = self.bad[keep]
+        cells = {name: column[chosen] for name, column in self.cells.items()}
+        table = dataclasses.replace(self, cells=cells, lines=self.lines[chosen])
+        table.bad = self.bad[chosen]
         return table
 
     def name_columns(self, *names: str) -> None:
@@ -187,7 +193,8 @@ class Table:
 
     def check_columns(self, known: Sequence[str], columns: ColumnMap | None, *, required: Sequence[str]) -> None:
         """Raises ManifestError for a missing column, or for one that looks like a known one, mistyped."""
-        others = [name for name in self.cells if name not in known]
+        used = {*known, *map(column_name, keep.wanted())}
+        others = [name for name in self.cells if name not in used]
         absent = [name for name in known if name not in self and name not in (columns or {})]
         for name in others:
             if meant := mistyped(name, absent):
@@ -238,10 +245,10 @@ class Table:
     def _report(self, row: int, error: RowError) -> None:
         self.bad[row] = True
         path = self.cells["path"][row] if "path" in self else ""
-        if self.layout.form == "tar" and not isinstance(path, str):
+        if self.layout.unit == "sample" and not isinstance(path, str):
             path = path[0] if path else str(self.raw("id")[row])
         path = path if isinstance(path, str) else ""
-        sample = path if self.layout.form == "tar" else ""
+        sample = path if self.layout.unit == "sample" else ""
         report(Problem(self.manifest, int(self.lines[row]), path, error.kind, error.cause, error.remedy, sample))
 
     def map(self, convert: Callable[..., Any], *columns: Iterable[Any], placeholder: Any = "") -> np.ndarray:
@@ -264,7 +271,7 @@ class Table:
 
         With `may_be_text`, only a list of quoted strings counts: "[0.1, 0.4]" is then somebody's answer.
         """
-        if self.layout.form != "delimited" or name not in self:
+        if not self.layout.all_text or name not in self:
             return self.raw(name)
         start, depth = _TEXT_LIST if may_be_text else _STRUCTURE, limits.current().json_depth
         return objects(_literal(cell, depth) if start.match(cell) else cell for cell in self.cells[name])
@@ -274,15 +281,15 @@ class Table:
         if name not in self:
             return np.full(len(self), "", object)
         column = self.cells[name]
-        return column if self.layout.form == "delimited" else self.map(as_text, column)
+        return column if self.layout.all_text else self.map(as_text, column)
 
     def paths(self, name: str = "path") -> np.ndarray:
         """Returns a column of file names, none of them empty. Names listed from a folder are kept exactly."""
-        if self.layout.form == "folder":
+        if self.layout.exact_paths:
             self.text(name)
             return self.cells[name]
         column = self.text(name)
-        if self.layout.form == "delimited" and len(self) > 1 and column[-1].lower() in _TOTALS:
+        if self.layout.all_text and len(self) > 1 and column[-1].lower() in _TOTALS:
             last = np.arange(len(self)) == len(self) - 1
             self.reject(last, "bad_row", "the last row, {}, looks like a sum.", "Delete it, or add a suffix.", column)
         joined = "/".join(column)
@@ -293,7 +300,7 @@ class Table:
     def ids(self, paths: np.ndarray) -> np.ndarray:
         """Returns the `id` column, with the path wherever it is absent."""
         if "id" not in self:
-            return self.text("path") if self.layout.form == "folder" else paths
+            return self.text("path") if self.layout.exact_paths else paths
         ids = self.text("id")
         return np.where(ids == "", paths, ids)
 
@@ -339,16 +346,66 @@ class Table:
         self.reject(end <= first, "bad_range", cause, remedy, end, first)
         return {"start_seconds": start, "end_seconds": end}
 
-    def rows(self, columns: Mapping[str, np.ndarray], **fields: Any) -> Rows:
-        """Returns the reader's result: `columns` without the bad rows. `fields` are further fields of Rows."""
-        files = [columns[name] for name in fields.get("file_columns", Rows.file_columns)]
+    def typed(self, name: str) -> pa.Array:
+        """Returns a column that no reader knows, with the one type that fits all its cells."""
+        cells = self.cells[name].tolist()
+        if self.layout.all_text or (name in self.text_columns and all(isinstance(cell, str | None) for cell in cells)):
+            texts, depth = [cell or "" for cell in cells], limits.current().json_depth
+            cells = [_literal(text, depth) if text.startswith("[") else text for text in texts]
+            if not all(isinstance(cell, list) or cell == "" for cell in cells):
+                cells = keep.parse_texts(texts, decimal_comma=self.layout.delimiter == ";")
+        return keep.as_column(cells)
+
+    def rows(
+        self, columns: Mapping[str, np.ndarray], *, others: tuple["Table", Sequence[str]] | None = None, **fields: Any
+    ) -> Rows:
+        """Returns the reader's result: `columns` and those to keep, without the bad rows.
+
+        Args:
+            columns: Numbers, text or lists of text.
+            others: A table from which this one was selected, and its columns to add as `typed` gives them.
+            **fields: Further fields of Rows. By default `media` has just `path`, holding what the reader looked for.
+        """
+        media = dict(fields.pop("media", {"path": _MODALITIES.get(self.layout.media, "video")}))
+        columns, further = dict(columns), {name: (others[0], name) for name in others[1]} if others else {}
+        own = {*columns, *further}
+        for name, modality in keep.wanted().items():
+            if modality and name in further and name not in media:
+                holder, heading = further.pop(name)
+            elif found := self._holder_of(name, is_own=name in own):
+                holder, heading = found, column_name(name)
+            else:
+                continue
+            if modality:
+                cells = holder.cells[heading][np.searchsorted(holder.lines, self.lines)]
+                columns[name], media[name] = self.map(lambda cell: as_text(cell) and as_path(cell), cells), modality
+            else:
+                further[name] = holder, heading
+        files = [columns[name] for name in media]
         self.places.add_named(self.root, files)
         in_tars = self.map(self.places.look_up, *files) if self.places else None
         good = ~self.bad if self.bad.any() else slice(None)
-        kept = {name: column[good] for name, column in columns.items()}
-        fields |= {"has_splits": "split" in self, "layout": self.layout}
-        rows = Rows(kept, self.lines[good], self.manifest, self.root, **fields)
-        return rows if in_tars is None else self.places.attach(rows, in_tars[good])
+        chosen, shapes = {name: arrays.from_numpy(column[good]) for name, column in columns.items()}, {}
+        for name, (holder, heading) in further.items():
+            whole = holder.typed(heading)  # Of all splits, so that they agree on its type and shape.
+            chosen[name] = whole.take(np.searchsorted(holder.lines, self.lines[good]))
+            shapes[name] = arrays.longest(whole)
+        fields |= {"has_splits": "split" in self, "layout": self.layout, "media": media, "shapes": shapes}
+        fields["kept"] = tuple(name for name in chosen if name not in own)
+        fields["locate"] = None if in_tars is None else self.places.locator(in_tars[good])
+        return Rows(pa.table(chosen), self.lines[good], self.manifest, self.root, **fields)
+
+    def _holder_of(self, name: str, *, is_own: bool) -> "Table | None":
+        """Returns the table that has a column to keep, or None if the reader gives that column anyway."""
+        heading, as_read = column_name(name), self.as_read or self
+        if is_own and self.as_read and heading in as_read and heading not in self.layout.headings:
+            raise ConfigError(
+                f"{self.manifest}: its column {name!r} cannot be kept, as the reader makes one of that name. Rename it."
+            )
+        if not is_own and heading not in as_read and heading not in self:
+            hint = suggest(heading, as_read.cells) if self.layout.has_header else "Add a header row that names it."
+            raise ManifestError(f"{self.manifest}: has no column {name!r} to keep. {hint}")
+        return None if is_own else as_read if heading in as_read else self
 
 
 def _literal(cell: str, max_depth: int) -> Any:
@@ -361,7 +418,7 @@ def _literal(cell: str, max_depth: int) -> Any:
 
 def _number(name: str, cell: str, decimal_comma: bool) -> float:
     text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-")
-    if text in _ABSENT:
+    if text in keep.ABSENT:
         return math.nan
     if decimal_comma and "." not in text:
         text = text.replace(",", ".")

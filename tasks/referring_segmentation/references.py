@@ -9,7 +9,7 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources import coco, filenames
-from mmpre.sources.formats import documents, folders, pickles
+from mmpre.sources.formats import documents, folders
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.formats.text import parse_json, read_text
 from mmpre.sources.labels import Labels, class_fields, infer_classes, label_ids, read_classes
@@ -17,7 +17,6 @@ from mmpre.sources.problems import EmptySplitError, RowError, show
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import relative_path, with_saved_settings
 from mmpre.sources.table import ColumnMap, Table, as_path, as_text, objects
-from mmpre.sources.webdataset import tar_names
 
 _COLUMNS = ("path", "id", "split", "mask", "segmentation", "sentence", "label", "height", "width", "bbox")
 _PREPARED = {"img_name": "path", "segment_id": "id", "cat": "label"}
@@ -60,7 +59,7 @@ def read_referring(
         table = _select(table, split, test_split)
         _join_instances(table, settings["instances"])
         coco.find_images(table, root_given=root is not None)
-    elif table.layout.form != "tar" and "img_name" in table and "segment_id" in table:
+    elif table.layout.unit != "sample" and "img_name" in table and "segment_id" in table:
         table.cells = {_PREPARED.get(name, name): cells for name, cells in table.cells.items()}
         coco.find_images(table, root_given=root is not None)
         settings["masks"] = os.fspath(masks or _find_masks(table))
@@ -79,7 +78,7 @@ def read_referring(
     table = _select(table, split, test_split)
     return table.rows(
         _columns(table) | {"label": label_ids(table, classes)},
-        file_columns=("path", "mask"),
+        media={"path": "image", "mask": "image"},
         **class_fields(classes, **settings),
     )
 
@@ -146,22 +145,15 @@ def _preparer(document: Any, path: str) -> Callable[[dict[str, Any]], dict[str, 
 
 
 def _open(manifest: str, root: Path | None, columns: ColumnMap | None) -> Table:
-    is_folder = storage.is_folder(manifest)
-    if is_folder and ((listed := folders.list_files(manifest, "images"))[0] or not listed[1]):
+    if storage.is_folder(manifest) and ((listed := folders.list_files(manifest, "images"))[0] or not listed[1]):
         raise ManifestError(
             f"{manifest}: is a folder, which gives no sentences. Name a file in it, such as refs(unc).p, or its tars."
         )
-    if is_folder or tar_names.names_tars(manifest) or not pickles.is_pickle(manifest):
-        headings = [*_COLUMNS, "sentences"]
-        return open_table(manifest, root, headings=headings, columns=columns, media="images", read_document=_read_json)
-    refs = pickles.read_pickle(manifest)
-    if not isinstance(refs, list) or not any(isinstance(ref, dict) and _is_refs(ref) for ref in refs):
-        raise ManifestError(f"{manifest}: does not hold a list of refs. Name RefCOCO's refs(unc).p or the like.")
-    folder = storage.parent(manifest) if root is None else os.fspath(root)
-    return documents.tabulate(enumerate(refs, 1), manifest, folder, "pickle")
+    headings = [*_COLUMNS, "sentences"]
+    return open_table(manifest, root, headings=headings, columns=columns, media="images", read_document=_read_json)
 
 
-def _is_refs(keys: Table | dict[str, Any]) -> bool:
+def _is_refs(keys: Table) -> bool:
     return "ann_id" in keys and "image_id" in keys and "path" not in keys
 
 

@@ -1,7 +1,6 @@
 import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from mmpre.errors import ConfigError, ManifestError
@@ -13,10 +12,9 @@ from tests.manifest_samples import SAMPLES, write, write_sample
 
 def meaning(rows, numbers):
     """What training would see of these rows."""
-    taken = rows.take(np.array(numbers, int))
-    for name in rows.file_columns:
-        taken[name] = [[os.path.realpath(path) for path in cell.split("\x1f") if path] for cell in taken[name]]
-    return {name: list(map(str, column)) for name, column in taken.items()}, rows.class_names
+    cells = [rows.cells(row) | dict.fromkeys(rows.media) for row in numbers]
+    files = [[(name, os.path.realpath(path)) for name, path in rows.files(row)] for row in numbers]
+    return repr(cells), files, rows.class_names
 
 
 @pytest.mark.parametrize("folder", ["data", "elsewhere/deep"])

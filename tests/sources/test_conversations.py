@@ -4,7 +4,6 @@ import pytest
 
 from mmpre.errors import ManifestError
 from mmpre.sources.conversations import read_conversations
-from mmpre.sources.rows import PATH_SEPARATOR
 from tests.manifest_samples import CAPTIONS, TURNS, json_lines, values, write
 
 DESCRIBE = "Describe this image."
@@ -51,7 +50,7 @@ def test_none_one_or_several_images(tmp_path):
         {"images": ["a.jpg", "b\\c.jpg"]},
     ]
     rows = read_conversations(write(tmp_path, "a.jsonl", json_lines(*records)), split="test", prompt="Say")
-    assert values(rows)["path"] == ["", "a.jpg", f"a.jpg{PATH_SEPARATOR}b/c.jpg"]
+    assert values(rows)["path"] == [[], ["a.jpg"], ["a.jpg", "b/c.jpg"]]
     assert values(rows)["id"][1:] == ["a.jpg", "a.jpg|b/c.jpg"]
     assert [(text["messages"], text["weight"]) for text in texts(rows)[:2]] == [
         (["<image>?", "A tag"], 0.5),

@@ -78,8 +78,9 @@ def check(reader, path, draw):
         assert str(Path(path).parent) in str(error)
         return
     for column in rows.take(np.arange(len(rows))).values():
-        assert column.shape == (len(rows),)
+        assert len(column) == len(rows)
         if column.dtype == object:
+            column = column.ravel()
             assert "".join(column).encode(errors="replace").decode() == "".join(column)
         else:
             assert column.dtype in (np.int64, np.float64)

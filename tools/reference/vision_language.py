@@ -17,7 +17,6 @@ from mmpre.ops.image import pixels
 from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD
 from mmpre.ops.text import sequences
 from mmpre.ops.text.vocabularies import IMAGE_TOKENS, ImageTokenIds, build_vocabulary
-from mmpre.sources.rows import PATH_SEPARATOR
 from mmpre.tasks.vision_language import bars, shuffling
 from mmpre.tasks.vision_language.boxes import coordinates, padded_resize
 from mmpre.tasks.vision_language.molmo import conversation_steps, conversation_tokens, datasets
@@ -341,7 +340,7 @@ def _example(case: Case) -> Results:
         else:
             tokenizer, messages = _numeral_tokenizer(given, messages, folder)
         text = json.dumps({"kind": kind, "messages": messages, **_renamed(given, weight="weight")})
-        example = conversation_steps.probe_images({"path": PATH_SEPARATOR.join(paths), "text": text})
+        example = conversation_steps.probe_images({"path": tf.constant(paths, tf.string), "text": text})
         example = conversation_steps.tokenize_conversation(
             example,
             tokenizer=tokenizer,
@@ -352,6 +351,6 @@ def _example(case: Case) -> Results:
         room = {"length": given["sequence_length"], "total_crops": given["total_crops"]}
         example = conversation_steps.fit_sequence(example, tokenizer=tokenizer, layout=layout, on_long="cut", **room)
         example = conversation_steps.decode_crops(example, layout=layout, **_renamed(given, pad_value="pad_value"))
-    if error := example["error"].numpy().decode():
-        raise DataError(error)
-    return conversation_steps.shift_targets(example, tokenizer=tokenizer, weighting=given.get("weighting"))
+        if error := example["error"].numpy().decode():
+            raise DataError(error)
+        return conversation_steps.shift_targets(example, tokenizer=tokenizer, weighting=given.get("weighting"))

@@ -17,7 +17,7 @@ from mmpre.media.locators import find_path
 from mmpre.media.suffixes import CLIP_SUFFIXES, IMAGE_SUFFIXES
 from mmpre.sources import filenames
 from mmpre.sources.problems import show
-from mmpre.sources.rows import PATH_SEPARATOR, Rows
+from mmpre.sources.rows import Rows, as_paths
 
 
 def find_duplicates(rows: Rows, others: Mapping[str, Rows]) -> Iterator[Finding]:
@@ -29,14 +29,15 @@ def find_duplicates(rows: Rows, others: Mapping[str, Rows]) -> Iterator[Finding]
 
 
 class _Files:
-    """Every file in the `path` column: the row that names it (`owners`), and what it is however spelled (`keys`)."""
+    """Every file in the main file column: the row that names it (`owners`), and what it is however spelled (`keys`)."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        cells = rows.columns["path"]
-        counts = np.fromiter((cell.count(PATH_SEPARATOR) + 1 if cell else 0 for cell in cells), np.int64, len(cells))
+        self.column = "path" if "path" in rows.media else next(iter(rows.media), "")
+        cells = rows.columns[self.column] if self.column else [""] * len(rows)
+        counts = np.fromiter((len(as_paths(cell)) for cell in cells), np.int64, len(cells))
         self.owners = np.repeat(np.arange(len(cells)), counts)
-        self.paths = [path for cell in cells if cell for path in cell.split(PATH_SEPARATOR)]
+        self.paths = [path for cell in cells for path in as_paths(cell)]
         self.keys = _hashes(_identity(locate(rows, path)) for path in self.paths)
 
     def by_row(self) -> np.ndarray:
@@ -66,7 +67,8 @@ def _hashes(values: Iterable[object]) -> np.ndarray:
 
 def _row_hashes(*columns: np.ndarray) -> np.ndarray:
     # NaN is unequal to itself, but its bits are not.
-    return _hashes(zip(*(each.view(np.int64) if each.dtype == np.float64 else each for each in columns), strict=True))
+    hashable = (each.view(np.int64) if each.dtype == np.float64 else each for each in columns)
+    return _hashes(zip(*(map(repr, each) if each.dtype == object else each for each in hashable), strict=True))
 
 
 def _firsts(*columns: np.ndarray) -> np.ndarray:
@@ -79,11 +81,13 @@ def _repeats(files: _Files) -> Iterator[Finding]:
     rows, columns = files.rows, files.rows.columns
     ids, own, file_keys = columns["id"], np.arange(len(rows)), files.by_row()
     labels = columns.get("label", np.zeros(len(rows), np.int64))
-    content = _row_hashes(file_keys, *(columns[name] for name in columns if name not in ("id", "path", "label")))
+    others = (each for name, each in columns.items() if name not in ("id", files.column, "label"))
+    content = _row_hashes(file_keys, *others)
     same_id, same_input, same_row = _firsts(ids), _firsts(content), _firsts(ids, content, labels)
     for row in np.flatnonzero((same_id != own) | (same_input != own)).tolist():
         # Without an id column, the many rows of one file all have its name as their id.
-        is_named = ids[row] != unicodedata.normalize("NFC", columns["path"][row]).replace(PATH_SEPARATOR, "|")
+        paths = (path for name, path in rows.named_files(row) if name == files.column)
+        is_named = ids[row] != unicodedata.normalize("NFC", "|".join(paths))
         if same_row[row] != row:
             cause = f"the row, with the id {show(ids[row])}, is a duplicate of line {rows.lines[same_row[row]]}."
             yield of_row(rows, row, ERROR, "duplicate_id", cause, "Delete it, or if it is meant give it its own id.")
@@ -92,7 +96,7 @@ def _repeats(files: _Files) -> Iterator[Finding]:
             cause = f"the id {show(ids[row])} is a duplicate of the one on line {rows.lines[same_id[row]]}."
             yield of_row(rows, row, severity, "duplicate_id", cause, "Give each row its own id.")
         elif same_input[row] != row:
-            differs = labels[same_input[row]] != labels[row]
+            differs = repr(labels[same_input[row]]) != repr(labels[row])
             cause = f"line {rows.lines[same_input[row]]} has the same data{', with another label' if differs else ''}."
             kind = "conflicting_label" if differs else "duplicate_file"
             yield of_row(rows, row, WARNING, kind, cause, "Keep one of them, unless both are meant.")
@@ -103,7 +107,7 @@ def _leaks(ours: _Files, theirs: _Files, name: str) -> Iterator[Finding]:
     low, high = (np.searchsorted(theirs.keys[order], ours.keys, side) for side in ("left", "right"))
     if (low == high).all():
         return
-    (start, end, notes), (their_start, their_end, their_notes) = _extents(ours.rows), _extents(theirs.rows)
+    (start, end, notes), (their_start, their_end, their_notes) = _extents(ours), _extents(theirs)
     for entry in np.flatnonzero(low < high).tolist():
         row, rivals = int(ours.owners[entry]), theirs.owners[order[low[entry] : high[entry]]]
         overlaps = (their_start[rivals] < end[row]) & (start[row] < their_end[rivals])
@@ -117,9 +121,10 @@ def _leaks(ours: _Files, theirs: _Files, name: str) -> Iterator[Finding]:
         yield of_row(ours.rows, row, *finding, locate(ours.rows, ours.paths[entry]))
 
 
-def _extents(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _extents(files: _Files) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns each row's start and end in its file, and a hash of its text: captions, sentences, masks or objects."""
+    rows, ignored = files.rows, ("id", files.column, *files.rows.kept)
     absent = np.full(len(rows), np.nan)
-    texts = [each for name, each in sorted(rows.columns.items()) if each.dtype == object and name not in ("id", "path")]
+    texts = [each for name, each in sorted(rows.columns.items()) if each.dtype == object and name not in ignored]
     start = np.nan_to_num(rows.columns.get("start_seconds", absent), nan=0)
     return start, np.nan_to_num(rows.columns.get("end_seconds", absent), nan=np.inf), _row_hashes(absent, *texts)

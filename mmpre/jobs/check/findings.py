@@ -7,7 +7,7 @@ from mmpre import storage
 from mmpre.core.rejection import Rejection
 from mmpre.pipeline import bad_rows
 from mmpre.sources.problems import Problem
-from mmpre.sources.rows import PATH_SEPARATOR, Rows
+from mmpre.sources.rows import Rows
 
 ERROR, WARNING = "error", "warning"
 
@@ -37,7 +37,7 @@ class Finding:
 
 def of_row(rows: Rows, row: int, severity: str, kind: str, cause: str, remedy: str, file: str = "") -> Finding:
     """Returns a finding about `file`, by default the row's first."""
-    first = rows.columns["path"][row].partition(PATH_SEPARATOR)[0]
+    first = next((path for _, path in rows.named_files(row)), "")
     # A wrong root gives a million rows the same cause.
     texts = sys.intern(cause), sys.intern(remedy)
     return Finding(severity, kind, int(rows.lines[row]), rows.columns["id"][row], file or locate(rows, first), *texts)

@@ -18,7 +18,7 @@ from mmpre.media.locators import find_blob
 from mmpre.media.opener import open_clip
 from mmpre.ops.decoding import TIME_SLACK_SECONDS
 from mmpre.ops.image.coco_masks import check_segmentation
-from mmpre.sources.rows import PATH_SEPARATOR, Rows
+from mmpre.sources.rows import Rows
 
 Facts = dict[str, float | str]
 
@@ -64,7 +64,7 @@ def survey(rows: Rows, row: int, *, template: str = "", deep: bool = False) -> S
             clip or an image.
         deep: Whether to decode.
     """
-    cells = {name: column[0] for name, column in rows.take(np.array([row])).items()}
+    cells, files = rows.cells(row), rows.files(row)
     span = [cells.get(name, math.nan) for name in ("start_seconds", "end_seconds")]
     start, end = (0.0 if math.isnan(span[0]) else span[0]), (math.inf if math.isnan(span[1]) else span[1])
     stated = (cells.get("height", -1), cells.get("width", -1))
@@ -72,11 +72,12 @@ def survey(rows: Rows, row: int, *, template: str = "", deep: bool = False) -> S
     result = Survey()
     try:
         for column in rows.file_columns:
-            for path in filter(None, cells[column].split(PATH_SEPARATOR)):
+            paths = [path for name, path in files if name == column]
+            for path in paths:
                 found = _open(path, template)
                 if isinstance(found, Blob):
                     size, facts = _survey_image(found, result, deep)
-                    sizes |= {size} if PATH_SEPARATOR not in cells[column] else set()
+                    sizes |= {size} if len(paths) == 1 else set()
                 else:
                     facts = _clip_facts(found, start, end)
                     result.misfit = result.misfit or not template

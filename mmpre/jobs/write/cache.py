@@ -19,7 +19,6 @@ from mmpre.pipeline import caches
 from mmpre.records import media_encoder, stored_media
 from mmpre.records.encodings import FRAME_TAIL_BYTES, checksum, frame_example
 from mmpre.records.shards import Record, ShardSet
-from mmpre.sources.rows import PATH_SEPARATOR
 
 # Enough shards to share among workers, yet few enough for a stream to read all their indexes at its start.
 _WANTED_SHARDS, _MIN_SHARD_RECORDS, _MAX_SHARD_RECORDS = 64, 16, 1000
@@ -54,16 +53,7 @@ class Cache:
         facts = {"--media": self.media, **own_facts, **caches.row_facts(rows), **caches.class_facts(rows.class_names)}
         if self.media == "frames":
             facts |= {"--quality": str(self.quality), "--short_side": str(self.short_side)}
-        details = {
-            "media": self.media,
-            "recipe_facts": list(own_facts),
-            "rows_fingerprint": rows.fingerprint,
-            "columns": {name: column.dtype.name for name, column in rows.columns.items()},
-            "file_columns": list(rows.file_columns),
-            "manifest": rows.manifest,
-            "root": rows.root,
-            "class_names": list(rows.class_names),
-        }
+        details = {"media": self.media, "recipe_facts": list(own_facts), **caches.describe_rows(rows)}
         shard_records = int(np.clip(len(rows) // _WANTED_SHARDS, _MIN_SHARD_RECORDS, _MAX_SHARD_RECORDS))
         folder = storage.join(out, self.request.task)
         return ShardSet(folder, "cache", recipe.split, "tfrecord", len(rows), shard_records, facts, details)
@@ -91,21 +81,18 @@ class Cache:
 
     def _record(self, row: int, form: media_encoder.ClipForm | None) -> Record:
         rows = self.request.member.rows
-        located = {name: column.item() for name, column in rows.take(np.array([row])).items()}
-        files, causes = [], []
-        for name in rows.file_columns:
-            for path in filter(None, located[name].split(PATH_SEPARATOR)):
-                try:
-                    if form is not None and name == "path":
-                        times = (located.get(key, math.nan) for key in ("start_seconds", "end_seconds"))
-                        files.append(media_encoder.store_clip(path, next(times), next(times), form))
-                    else:
-                        files.append(media_encoder.store_bytes(path))
-                except MediaError as error:
-                    files.append(media_encoder.store_error(error))
-                    causes.append(Rejection.from_error(error).encode())
+        columns, files, causes = rows.cells(row), [], []
+        for name, path in rows.files(row):
+            try:
+                if form is not None and (name == "path" or rows.media[name] != "image"):
+                    times = (columns.get(key, math.nan) for key in ("start_seconds", "end_seconds"))
+                    files.append(media_encoder.store_clip(path, next(times), next(times), form))
+                else:
+                    files.append(media_encoder.store_bytes(path))
+            except MediaError as error:
+                files.append(media_encoder.store_error(error))
+                causes.append(Rejection.from_error(error).encode())
         media = stored_media.pack(files)
-        columns = {name: column.item(row) for name, column in rows.columns.items()}
         text = {"id": columns["id"].encode(errors="surrogateescape"), "row": json.dumps(columns).encode()}
         pieces = frame_example({**{key: [[value]] for key, value in text.items()}, "media": [media]})
         entry = {caches.ROW_PREFIX + name: value for name, value in columns.items()} | {

@@ -130,7 +130,7 @@ class Export:
             if example is None or example["slot"] != slot:
                 raise ConfigError(batching.LOST_SLOTS)
             row, cause = number % len(rows), to_numpy(example["error"]).item()
-            entry = {name: rows.columns[name][row] for name in ("id", "path")}
+            entry = {"id": rows.cells(row)["id"], "path": next((path for _, path in rows.named_files(row)), "")}
             entry |= {"line": int(rows.lines[row]), "error": cause}
             features = {
                 key: np.array(tensor.numpy(), object) if tensor.dtype == tf.string else to_numpy(tensor)

@@ -8,16 +8,16 @@ import tensorflow as tf
 from mmpre.core.kernels import kernel
 from mmpre.media import images
 from mmpre.ops.decoding import read_or_placeholder
-from mmpre.sources.rows import PATH_SEPARATOR
 
 
-def split_paths(cell: str) -> list[str]:
-    """Returns the files that a row's `path` names: none, one or several."""
-    return cell.split(PATH_SEPARATOR) if cell else []
+def split_paths(paths: str | np.ndarray) -> list[str]:
+    """Returns the files in a kernel's argument: one path or a vector of them, in which "" is no file."""
+    listed = [paths] if isinstance(paths, str) else [path.decode(errors="surrogateescape") for path in paths]
+    return list(filter(None, listed))
 
 
 def probe_sizes(paths: Any, error: Any, *, orient: bool) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns int32 [images, 2], the (height, width) of each file in a row's `path`, and the error.
+    """Returns int32 [images, 2], the (height, width) of each file in `paths`, one or a vector, and the error.
 
     With an error there are no sizes. `orient` turns the images as their EXIF data says.
     """
@@ -25,8 +25,8 @@ def probe_sizes(paths: Any, error: Any, *, orient: bool) -> tuple[tf.Tensor, tf.
 
 
 @kernel("probe_images")
-def _probe(error: str, cell: str, orient: bool) -> tuple[np.ndarray, str]:
+def _probe(error: str, paths: Any, orient: bool) -> tuple[np.ndarray, str]:
     sizes, error = read_or_placeholder(
-        error, lambda: [images.image_size(path, orient=orient) for path in split_paths(cell)], list
+        error, lambda: [images.image_size(path, orient=orient) for path in split_paths(paths)], list
     )
     return np.array(sizes, np.int32).reshape(-1, 2), error

@@ -11,7 +11,8 @@ import numpy as np
 
 from mmpre import limits
 from mmpre.errors import ManifestError
-from mmpre.sources.formats.text import load_json, split_lines
+from mmpre.sources.formats.manifest import Manifest
+from mmpre.sources.formats.text import load_json, parse_json, split_lines
 from mmpre.sources.problems import Problem, report, show
 from mmpre.sources.rows import Layout
 from mmpre.sources.table import Table, column_name, objects, split_name
@@ -38,7 +39,18 @@ def text_form(text: str, path: str) -> str:
     return "json_lines" if suffix in _SUFFIXES[1:] and not is_document else "json"
 
 
-def read_json_lines(text: str, manifest: str, root: str) -> Table:
+def matches(manifest: Manifest) -> bool:
+    return text_form(manifest.text, manifest.name) != "delimited"
+
+
+def read(manifest: Manifest) -> Table:
+    """Returns the table of a JSON or JSON Lines file."""
+    if text_form(manifest.text, manifest.name) == "json_lines":
+        return _read_lines(manifest.text, manifest.name, manifest.root)
+    return manifest.read_document(parse_json(manifest.text, manifest.name), manifest.name, manifest.root)
+
+
+def _read_lines(text: str, manifest: str, root: str) -> Table:
     """Returns the table of a text with an object on each line."""
     max_depth = limits.current().json_depth
 
@@ -53,7 +65,7 @@ def read_json_lines(text: str, manifest: str, root: str) -> Table:
                 remedy = "Write one whole JSON object on each line."
                 report(Problem(manifest, number, "", "bad_row", f"the line cannot be read as JSON: {why}.", remedy))
 
-    return tabulate(records(), manifest, root, "json_lines")
+    return tabulate(records(), manifest, root, Layout("json_lines", unit="line"))
 
 
 def record_lists(document: Any, manifest: str) -> list[tuple[str | None, list[Any]]]:
@@ -88,7 +100,7 @@ def read_document(document: Any, manifest: str, root: str) -> Table:
     return tabulate(enumerate(records, 1), manifest, root)
 
 
-def tabulate(records: Iterable[tuple[int, Any]], manifest: str, root: str, form: str = "json") -> Table:
+def tabulate(records: Iterable[tuple[int, Any]], manifest: str, root: str, layout: Layout | None = None) -> Table:
     """Returns the table of numbered objects, with None wherever one lacks a key."""
     name_of = functools.cache(column_name)
     columns: dict[str, list[Any]] = {}
@@ -110,4 +122,4 @@ def tabulate(records: Iterable[tuple[int, Any]], manifest: str, root: str, form:
         if len(columns) > _MAX_KEYS:  # Keys that differ in every row would take memory by the square.
             raise ManifestError(f"{manifest}:{number}: has over {_MAX_KEYS} different keys. Give all entries the same.")
     cells = {name: objects(column + [None] * (len(lines) - len(column))) for name, column in columns.items()}
-    return Table(manifest, root, cells, np.array(lines, np.int64), Layout(form))
+    return Table(manifest, root, cells, np.array(lines, np.int64), layout or Layout())

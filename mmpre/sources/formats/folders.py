@@ -15,10 +15,11 @@ from mmpre.media.image_formats import animation_format
 from mmpre.media.locators import find_blob
 from mmpre.media.suffixes import ANIMATION_SUFFIXES, IMAGE_SUFFIXES, MEDIA_SUFFIXES, suffix_of
 from mmpre.sources import filenames
+from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.problems import logger
 from mmpre.sources.rows import Layout
 from mmpre.sources.table import Table, objects, split_name
-from mmpre.sources.webdataset import tar_names
+from mmpre.sources.webdataset import tar_names, tar_samples
 
 _SYSTEM_NAMES = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db")
 _SHOWN_SUFFIXES = 5
@@ -53,7 +54,31 @@ def list_files(folder: str, media: str) -> Listing:
     return Listing(found["wanted"], found["tar"], sorted(found["other"] + stills))
 
 
-def read_folder(folder: str, media: str, listing: Listing) -> Table:
+def matches(manifest: Manifest) -> bool:
+    return manifest.is_folder
+
+
+def read(manifest: Manifest) -> Table:
+    """Returns the rows of a folder. It stands for its tars if it holds no media of its own."""
+    folder = manifest.name
+    listing = list_files(folder, manifest.media)
+    plain = [tar for tar in listing.tars if tar.lower().endswith(".tar")]
+    if listing.tars and not listing.files:
+        # `gunzip --keep` leaves the compressed one beside the other.
+        unpacked = {tar.rpartition(".")[0] for tar in plain} | set(plain)
+        tars = [tar for tar in listing.tars if tar.lower().endswith(".tar") or tar.rpartition(".")[0] not in unpacked]
+        return tar_samples.read_tars(manifest, folder, tars)
+    if plain:
+        logger.warning(
+            "%s: holds media files, such as %s, so its tars are ignored. To read those, name them by a pattern: %s",
+            folder,
+            listing.files[0],
+            storage.join(folder, storage.join(os.path.dirname(plain[0]), "*.tar")),
+        )
+    return _tabulate(folder, manifest.media, listing)
+
+
+def _tabulate(folder: str, media: str, listing: Listing) -> Table:
     """Returns a row for each item under `folder`, in sorted order.
 
     The layout is `[split/][class/].../item`: top folders named like splits give `split`, and the next level `label`.
@@ -80,7 +105,7 @@ def read_folder(folder: str, media: str, listing: Listing) -> Table:
     elif media != "images" and any(len(part) > 1 for part in parts):
         cells["label"] = objects(part[0] if len(part) > 1 else "" for part in parts)
         logger.warning("%s: only some of its clips are in class folders.", folder)
-    return Table(folder, folder, cells, np.arange(1, len(paths) + 1), Layout("folder", media=media))
+    return Table(folder, folder, cells, np.arange(1, len(paths) + 1), Layout("folder", exact_paths=True))
 
 
 def _describe(paths: list[str]) -> str:

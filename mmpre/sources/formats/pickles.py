@@ -5,15 +5,27 @@ import pickle
 from typing import Any
 
 from mmpre.errors import ManifestError
+from mmpre.sources.formats import documents
+from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.formats.text import read_bytes
+from mmpre.sources.rows import Layout
+from mmpre.sources.table import Table
 
 _SUFFIXES = (".p", ".pkl", ".pickle")
 _STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"(lp0", b"(lp1")
 
 
-def is_pickle(path: str) -> bool:
+def matches(manifest: Manifest) -> bool:
     """Says whether a file is a pickle, by its suffix or its first bytes."""
-    return path.lower().endswith(_SUFFIXES) or read_bytes(path, 4).startswith(_STARTS)
+    return manifest.name.lower().endswith(_SUFFIXES) or read_bytes(manifest.name, 4).startswith(_STARTS)
+
+
+def read(manifest: Manifest) -> Table:
+    """Returns the table of a pickled list of dicts."""
+    records = read_pickle(manifest.name)
+    if not isinstance(records, list) or not any(isinstance(record, dict) for record in records):
+        raise ManifestError(f"{manifest.name}: does not hold a list of refs or other dicts. Name a file that does.")
+    return documents.tabulate(enumerate(records, 1), manifest.name, manifest.root, Layout("pickle"))
 
 
 class _NotPlainError(Exception):

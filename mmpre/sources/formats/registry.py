@@ -1,19 +1,42 @@
-"""Opens a manifest in any general form. A new form, which only has to give a Table, is one more case here."""
+"""Opens a manifest in any format. A new format is one module, and one line in `FORMATS`."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Protocol
 
 from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError
-from mmpre.sources.formats import delimited, documents, folders
-from mmpre.sources.formats.text import parse_json, read_text
-from mmpre.sources.problems import logger
-from mmpre.sources.rows import Layout
+from mmpre.sources import keep
+from mmpre.sources.formats import delimited, documents, folders, pickles
+from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.table import ColumnMap, Table, column_name
-from mmpre.sources.webdataset import tar_names, tar_samples
+from mmpre.sources.webdataset import tar_samples
 
 Path = str | os.PathLike[str]
+
+
+class Format(Protocol):
+    """What a format's module offers."""
+
+    def matches(self, manifest: Manifest) -> bool:
+        """Says whether the manifest is in this format."""
+
+    def read(self, manifest: Manifest) -> Table:
+        """Returns its cells, with a `Layout` that says how to take them."""
+
+
+class _Delimited:
+    def matches(self, manifest: Manifest) -> bool:
+        return True
+
+    def read(self, manifest: Manifest) -> Table:
+        headings = {*manifest.headings, *(column_name(name) for _, name in manifest.mapped)}
+        return delimited.read_delimited(manifest.text, manifest.name, manifest.root, headings)
+
+
+# The first that matches reads the manifest. Those that look at its text come last.
+FORMATS: list[Format] = [folders, tar_samples, pickles, documents, _Delimited()]
 
 
 def open_table(
@@ -32,46 +55,18 @@ def open_table(
         root: What relative paths are joined to; by default the manifest's folder. Folders and tars ignore it.
         headings: The column names that the reader knows.
         columns: The user's mapping, whose names also mark a header row.
-        media: What to look for in a folder or in tars: "clips", "videos" or "images".
+        media: What `path` holds, and what to look for in a folder or in tars: "clips", "videos", "audio" or "images".
         read_document: Turns (JSON document, manifest, root) into a table, for a family that has formats of its own.
     """
-    manifest = os.fspath(manifest)
+    name = os.fspath(manifest)
     if not hasattr(columns or {}, "items"):
         raise ConfigError(f"`columns` is {columns!r}. Write it as a mapping, such as {{'path': 'video'}}.")
-    if storage.is_folder(manifest) or tar_names.names_tars(manifest):
-        return open_listing(manifest, tar_samples.tar_layout(media, headings, columns))
-    root = storage.parent(manifest) if root is None else os.fspath(root)
-    text = read_text(manifest)
-    form = documents.text_form(text, manifest)
-    if form == "json":
-        table = read_document(parse_json(text, manifest), manifest, root)
-    elif form == "json_lines":
-        table = documents.read_json_lines(text, manifest, root)
-    else:
-        mapped = [column_name(name) for name in (columns or {}).values() if isinstance(name, str)]
-        table = delimited.read_delimited(text, manifest, root, {*headings, *mapped})
+    root = storage.parent(name) if root is None else os.fspath(root)
+    given = Manifest(name, root, tuple(headings), columns or {}, media, read_document)
+    table = next(each for each in FORMATS if each.matches(given)).read(given)
     if not len(table):
-        raise ManifestError(f"{manifest}: has no rows that can be read. List at least one file in it.")
+        raise ManifestError(f"{name}: has no rows that can be read. List at least one file in it.")
+    table.layout = dataclasses.replace(table.layout, media=media, headings=given.headings, mapped=given.mapped)
+    if keep.wanted():
+        table.as_read = dataclasses.replace(table, cells=dict(table.cells))
     return table
-
-
-def open_listing(manifest: str, layout: Layout) -> Table:
-    """Returns the rows of a folder or of tars. A folder stands for its tars if it holds no media of its own."""
-    if not storage.is_folder(manifest):
-        return tar_samples.read_tars(manifest, *tar_names.find_tars(manifest), layout)
-    listing = folders.list_files(manifest, layout.media)
-    files, tars = listing.files, listing.tars
-    plain = [tar for tar in tars if tar.lower().endswith(".tar")]
-    if tars and not files:
-        # `gunzip --keep` leaves the compressed one beside the other.
-        unpacked = {tar.rpartition(".")[0] for tar in plain} | set(plain)
-        tars = [tar for tar in tars if tar.lower().endswith(".tar") or tar.rpartition(".")[0] not in unpacked]
-        return tar_samples.read_tars(manifest, manifest, tars, layout)
-    if plain:
-        logger.warning(
-            "%s: holds media files, such as %s, so its tars are ignored. To read those, name them by a pattern: %s",
-            manifest,
-            files[0],
-            storage.join(manifest, storage.join(os.path.dirname(plain[0]), "*.tar")),
-        )
-    return folders.read_folder(manifest, layout.media, listing)

@@ -1,7 +1,7 @@
 """Rows whose files lie inside tars. Any manifest names such a file as `SHARD.tar/MEMBER`."""
 
 import array
-import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ from mmpre import storage
 from mmpre.errors import MediaError
 from mmpre.media.locators import find_path, tar_locator
 from mmpre.sources.problems import RowError, show
-from mmpre.sources.rows import PATH_SEPARATOR, Rows
+from mmpre.sources.rows import Locate, as_paths
 from mmpre.sources.webdataset import tar_index
 from mmpre.sources.webdataset.tar_scanner import Member, member_name
 
@@ -23,39 +23,6 @@ def split_path(path: str) -> tuple[str, str]:
     """Returns the tar and the member that a path seems to name; the member is "" if there is none."""
     tar, *member = _INSIDE.split(path, maxsplit=1)
     return tar, "".join(member)
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class TarRows(Rows):
-    """Rows whose paths come out of `take` as locators. Places are no columns, so fingerprints do not depend on them.
-
-    Attributes:
-        tars: Absolute paths.
-        places: int64 [files, 4], for each file of each row: its tar's number, or -1 for an ordinary file, and its
-            `Member`'s start, size and header checksum.
-        firsts: int64. Where each row's files begin in `places`.
-    """
-
-    tars: tuple[str, ...]
-    places: np.ndarray
-    firsts: np.ndarray
-
-    def take(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        taken = super().take(rows)
-        for slot, file in enumerate(self.firsts[rows].tolist()):
-            for name in self.file_columns:
-                paths = _files(taken[name][slot])
-                places = self.places[file : file + len(paths)].tolist()
-                taken[name][slot] = PATH_SEPARATOR.join(
-                    path if tar < 0 else tar_locator(self.tars[tar], start, size, checksum, path)
-                    for path, (tar, start, size, checksum) in zip(paths, places, strict=True)
-                )
-                file += len(paths)
-        return taken
-
-
-def _files(cell: str) -> list[str]:
-    return cell.split(PATH_SEPARATOR) if cell else []
 
 
 class Places:
@@ -81,8 +48,8 @@ class Places:
 
     def add_named(self, root: str, columns: Sequence[np.ndarray]) -> None:
         """Takes note of every tar into which a path in these columns leads."""
-        cells = (cell for column in columns if ".tar/" in "\0".join(column).lower() for cell in column)
-        parts = (split_path(path) for cell in cells for path in _files(cell) if path not in self._numbers)
+        cells = (cell for column in columns if ".tar/" in "\0".join(map(str, column)).lower() for cell in column)
+        parts = (split_path(path) for cell in cells for path in as_paths(cell) if path not in self._numbers)
         found = {}
         for tar in sorted({tar for tar, member in parts if member} - self._written):
             try:
@@ -94,9 +61,9 @@ class Places:
         for (tar, path), members in zip(found.items(), tar_index.read_indexes(list(found.values())), strict=True):
             self.add(tar, path, members)
 
-    def look_up(self, *cells: str) -> list[int]:
-        """Returns a number for each file of a row, for `attach`. Raises RowError if a tar lacks one."""
-        return [self._numbers.get(path) or self._respelled(path) for cell in cells for path in _files(cell)]
+    def look_up(self, *cells: str | list[str]) -> list[int]:
+        """Returns a number for each file of a row, for `locator`. Raises RowError if a tar lacks one."""
+        return [self._numbers.get(path) or self._respelled(path) for cell in cells for path in as_paths(cell)]
 
     def _respelled(self, path: str) -> int:
         tar, member = split_path(path)
@@ -107,10 +74,14 @@ class Places:
         remedy = "Write the name as `tar --list` shows it, with its suffix."
         raise RowError("bad_path", f"{tar} has no media file {show(member)}.", remedy)
 
-    def attach(self, rows: Rows, numbers: Sequence[list[int]] | np.ndarray) -> TarRows:
-        """Returns `rows` with the places of their files, given `look_up` of each row."""
+    def locator(self, numbers: Sequence[list[int]] | np.ndarray) -> Locate:
+        """Returns what finds the rows' files, given `look_up` of each row."""
         counts = np.fromiter(map(len, numbers), np.int64, len(numbers))
         files = np.fromiter((number for row in numbers for number in row), np.int64)
         places = np.frombuffer(self._places, np.int64).reshape(-1, len(_NOWHERE))[files]
-        fields = {field.name: getattr(rows, field.name) for field in dataclasses.fields(Rows)}
-        return TarRows(**fields, tars=tuple(self._tars), places=places, firsts=np.cumsum(counts) - counts)
+        return functools.partial(_locate, tuple(self._tars), places, np.cumsum(counts) - counts)
+
+
+def _locate(tars: Sequence[str], places: np.ndarray, firsts: np.ndarray, row: int, place: int, path: str) -> str:
+    tar, start, size, checksum = places[firsts[row] + place].tolist()
+    return path if tar < 0 else tar_locator(tars[tar], start, size, checksum, path)

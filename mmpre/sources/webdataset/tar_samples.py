@@ -5,19 +5,20 @@ import functools
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mmpre import limits, storage
 from mmpre.errors import ManifestError
 from mmpre.media.suffixes import ANIMATION_SUFFIXES
-from mmpre.sources import filenames
+from mmpre.sources import filenames, keep
 from mmpre.sources.formats import documents
+from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.formats.text import decode_text, load_json
 from mmpre.sources.problems import Problem, RowError, report, show
 from mmpre.sources.rows import Layout
-from mmpre.sources.table import ColumnMap, Table, column_name, split_name
-from mmpre.sources.webdataset import tar_index
+from mmpre.sources.table import Table, column_name, split_name
+from mmpre.sources.webdataset import tar_index, tar_names
 from mmpre.sources.webdataset.tar_rows import Places
 from mmpre.sources.webdataset.tar_scanner import MAX_TEXT_BYTES, TEXT_SUFFIXES, Member
 
@@ -26,25 +27,22 @@ Sample = dict[str, Member]
 
 # The keys under which a sample's JSON may say which images it is about.
 _IMAGE_KEYS = ("path", "paths", "image", "images")
+_USUAL = {"images": ("image", "jpg"), "audio": ("audio file", "wav")}
 _NO_SPLIT = "(not in the tar's name)"
 
 
-def tar_layout(media: str, headings: Collection[str], columns: ColumnMap | None) -> Layout:
-    """Returns the layout of tars for a reader, given its arguments to `open_table`."""
-    mapped = tuple((name, source) for name, source in (columns or {}).items() if isinstance(source, str))
-    return Layout("tar", media=media, headings=tuple(headings), mapped=mapped)
+def matches(manifest: Manifest) -> bool:
+    return tar_names.names_tars(manifest.name)
 
 
-def read_tars(manifest: str, root: str, tars: Sequence[str], layout: Layout) -> Table:
-    """Returns a row for each sample, numbered from 1 through all the tars.
+def read(manifest: Manifest) -> Table:
+    """Returns the samples of a tar, or of those that a pattern names."""
+    return read_tars(manifest, *tar_names.find_tars(manifest.name))
 
-    Args:
-        manifest: The tar, pattern or folder that the user gave.
-        root: The folder that holds the tars.
-        tars: Their paths inside it.
-        layout: From `tar_layout`.
-    """
-    places, reader = Places(), _SampleReader(layout, limits.current().json_depth)
+
+def read_tars(given: Manifest, root: str, tars: Sequence[str]) -> Table:
+    """Returns a row for each sample, numbered from 1 through all the `tars`, which are paths inside `root`."""
+    manifest, places, reader = given.name, Places(), _SampleReader(given, limits.current().json_depth)
     paths = [storage.join(root, tar) for tar in tars]
     splits = _splits(tars, is_folder=manifest == root)
 
@@ -65,13 +63,13 @@ def read_tars(manifest: str, root: str, tars: Sequence[str], layout: Layout) -> 
                     continue
                 yield number, record | {"split": record.get("split") or split} if split else record
 
-    table = documents.tabulate(records(), manifest, root)
+    table = documents.tabulate(records(), manifest, root, Layout("tar", unit="sample"))
     if not len(table):
         raise ManifestError(
             f"{manifest}: has no sample that can be read. Each needs a member such as KEY.{reader.usual_suffix}, and "
             "its annotations as KEY.cls, KEY.txt or KEY.json."
         )
-    return dataclasses.replace(table, layout=layout, places=places)
+    return dataclasses.replace(table, places=places, text_columns=frozenset(reader.text_columns))
 
 
 def _splits(tars: Sequence[str], *, is_folder: bool) -> list[str]:
@@ -100,12 +98,15 @@ def _samples(members: Sequence[Member]) -> Iterator[tuple[str, Sample, str]]:
 class _SampleReader:
     """Turns samples into the columns that one reader knows."""
 
-    def __init__(self, layout: Layout, json_depth: int) -> None:
-        self._headings, self._json_depth = frozenset(layout.headings), json_depth
-        self._chosen = {name: source.lower().lstrip(".") for name, source in layout.mapped}
-        self._wanted, self.usual_suffix = ("image", "jpg") if layout.media == "images" else ("video", "mp4")
-        self._suffixes = filenames.SUFFIXES[layout.media]
+    def __init__(self, manifest: Manifest, json_depth: int) -> None:
+        self._headings, self._json_depth = frozenset(manifest.headings), json_depth
+        self._chosen = {name: source.lower().lstrip(".") for name, source in manifest.mapped}
+        self._wanted, self.usual_suffix = _USUAL.get(manifest.media, ("video", "mp4"))
+        self._suffixes = filenames.SUFFIXES[manifest.media]
         self._converses = "messages" in self._headings
+        self._filled = self._headings | set(map(column_name, keep.wanted()))
+        self._kept_files = {column_name(name) for name, modality in keep.wanted().items() if modality}
+        self.text_columns: set[str] = set()
         self._column_name = functools.cache(column_name)
         self._column_of = functools.cache(self._column)
 
@@ -134,19 +135,28 @@ class _SampleReader:
         stem, _, suffix = kind.rpartition(".")
         if kind in self._chosen.values():
             return column_name(kind)
-        if stem == "mask" or (suffix in TEXT_SUFFIXES and stem in self._headings and stem not in _IMAGE_KEYS):
+        if suffix not in TEXT_SUFFIXES and stem in self._kept_files:
+            return stem
+        if stem == "mask" or (suffix in TEXT_SUFFIXES and stem in self._filled and stem not in _IMAGE_KEYS):
             return stem
         usual = {"cls": ["label"], "txt": ["caption", "sentence"]}.get(kind, [])
-        return next((name for name in usual if name in self._headings), "")
+        kept = [*usual, kind] if kind in TEXT_SUFFIXES and kind != "json" else []
+        return next((name for name in usual if name in self._headings), "") or next(
+            (name for name in kept if name in self._filled), ""
+        )
 
     def _value(self, tar: str, kind: str, column: str, member: Member) -> Any:
         suffix = kind.rpartition(".")[2]
         if suffix not in TEXT_SUFFIXES:
-            if column != "mask" and kind not in (self._chosen.get("path"), self._chosen.get("mask")):
+            if column not in ("mask", *self._kept_files) and kind not in (
+                self._chosen.get("path"),
+                self._chosen.get("mask"),
+            ):
                 raise RowError("bad_row", f"{member.name} is not read as text.", "End its name in .txt, .cls or .json.")
             return f"{tar}/{member.name}"
         if suffix == "json":
             return self._json(member)
+        self.text_columns.add(column)
         text = _text(member).strip()
         return text.split("\n") if column in ("sentence", "sentences") or self._chosen.get("sentence") == kind else text
 

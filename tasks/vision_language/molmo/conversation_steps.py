@@ -1,7 +1,7 @@
 """The steps of `molmo`: from a row's images and text to crops, tokens and their final features.
 
-The plan holds `image_sizes` [images, 2], and `target_tokens`, `loss_masks`, `subsegment_ids` and `image_input_idx`,
-all aligned with the targets until `shift_targets`. No pixel is read before `decode_crops`.
+The plan holds `image_paths` [images], `image_sizes` [images, 2], and `target_tokens`, `loss_masks`, `subsegment_ids`
+and `image_input_idx`, all aligned with the targets until `shift_targets`. Pixels wait for `decode_crops`.
 """
 
 import dataclasses
@@ -93,8 +93,12 @@ def crop_layout(
 @step("plan")
 def probe_images(example: Example, *, orient: bool = True) -> Example:
     """Reads the header of each of the row's images. `orient` turns them as their EXIF data says."""
-    sizes, error = image_sizes.probe_sizes(example["path"], error_of(example), orient=orient)
-    return {**example, "image_sizes": sizes, "orient": tf.fill(tf.shape(sizes)[:1], bool(orient)), "error": error}
+    example = dict(example)
+    paths = tf.concat([tf.reshape(example["path"], [-1]), example.pop("more_paths", tf.zeros([0], tf.string))], 0)
+    paths = tf.boolean_mask(paths, paths != "")
+    sizes, error = image_sizes.probe_sizes(paths, error_of(example), orient=orient)
+    orients = tf.fill(tf.shape(sizes)[:1], bool(orient))
+    return {**example, "image_paths": paths, "image_sizes": sizes, "orient": orients, "error": error}
 
 
 @step("plan")
@@ -227,7 +231,7 @@ def decode_crops(
     crops = example["image_input_idx"].shape[0]
     patches, values = layout.crop_shape
     returns = [tf.TensorSpec(shape, tf.float32) for shape in ([crops, patches, values], [crops, patches])]
-    plan = error_of(example), example["path"], example["orient"], example["image_sizes"]
+    plan = error_of(example), example["image_paths"], example["orient"], example["image_sizes"]
     settings = layout.description, crops, *canvas_colors(mean, std, pad_value)
     pixels, masks, failures = _decode_crops(*plan, *settings, returns=[*returns, tf.TensorSpec([None], tf.string)])
     example = {**example, "images": pixels, "image_masks": masks}
@@ -239,14 +243,14 @@ def decode_crops(
 
 @kernel("decode_crops")
 def _decode_crops(
-    error: str, cell: str, orients: np.ndarray, sizes: np.ndarray, layout: str, room: int, *colors: np.ndarray
+    error: str, paths: np.ndarray, orients: np.ndarray, sizes: np.ndarray, layout: str, room: int, *colors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the crops, their masks, and for each image why it could not be read, or ""."""
     crops = layout_from(layout)
     pixels = buffers.empty((room, *crops.crop_shape), np.float32)
     masks = np.full(pixels.shape[:2], -1, np.float32)
     failures, filled = [], 0
-    planned = [] if error else zip(image_sizes.split_paths(cell), orients, sizes.tolist(), strict=True)
+    planned = [] if error else zip(image_sizes.split_paths(paths), orients, sizes.tolist(), strict=True)
     for path, orient, (height, width) in planned:
         own = slice(filled, filled + crops.count_crops(crops.select_tiling((height, width))))
         try:

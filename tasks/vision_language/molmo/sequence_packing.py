@@ -11,7 +11,6 @@ from mmpre.core.steps import Example, configurable, step
 from mmpre.errors import ConfigError
 from mmpre.ops.text import bin_packing, sequences
 from mmpre.preprocessors.expectations import require_after
-from mmpre.sources.rows import PATH_SEPARATOR
 
 from . import model_inputs
 from .crop_layout import CropLayout
@@ -20,7 +19,7 @@ from .model_inputs import TOKEN_FEATURES
 # A sequence takes these from its first example, and lists the first three of all its examples as `packed_*`.
 _LISTED = ("id", "row", "member")
 _INHERITED = (*_LISTED, "seed", "error")
-_MERGED = (*TOKEN_FEATURES, "image_input_idx", "path", "image_sizes", "orient", "cut_tokens")
+_MERGED = (*TOKEN_FEATURES, "image_input_idx", "image_paths", "image_sizes", "orient", "cut_tokens")
 _WHOLE_WINDOW = 1 << 20
 
 
@@ -101,8 +100,7 @@ def _merge(plans: Example, length: int, crops: int, max_examples: int) -> Exampl
         **model_inputs.pad_features(merged, length, crops),
         **{key: plans[key][0] for key in _INHERITED if key in plans},
         **{key: sequences.trim_and_pad(values, max_examples) for key, values in listed.items()},
-        **{key: join(plans[key], "images") for key in ("image_sizes", "orient")},
-        "path": tf.strings.reduce_join(tf.boolean_mask(plans["path"], plans["images"] > 0), separator=PATH_SEPARATOR),
+        **{key: join(plans[key], "images") for key in ("image_paths", "image_sizes", "orient")},
         "image_owners": tf.repeat(numbers, plans["images"]),
         "sequence_ids": sequences.trim_and_pad(tf.repeat(numbers, plans["tokens"]), length),
         "cut_tokens": tf.reduce_sum(plans["cut_tokens"]),

@@ -33,7 +33,7 @@ def test_folders_of_frames(tmp_path):
 
 def test_listed_names_open_as_they_are_but_ids_are_composed(tmp_path):
     found = values(read_conversations(fill(tmp_path, "cafe\u0301.jpg"), split="test"))
-    assert (found["path"], found["id"]) == (["cafe\u0301.jpg"], ["café.jpg"])
+    assert (found["path"], found["id"]) == ([["cafe\u0301.jpg"]], ["café.jpg"])
 
 
 def test_an_empty_folder(tmp_path):
@@ -49,7 +49,7 @@ def animate(path, count=3):
 
 def test_every_image_suffix_gives_a_row_and_other_files_are_reported(tmp_path, caplog):
     fill(tmp_path, "a.jpg", "b.avif", "c.HEIC", "d.jfif", "e.cr2", "f.cr2", "x/g.mp4", ".DS_Store")
-    assert values(read_conversations(tmp_path, split="test"))["path"] == ["a.jpg", "b.avif", "c.HEIC", "d.jfif"]
+    assert values(read_conversations(tmp_path, split="test"))["id"] == ["a.jpg", "b.avif", "c.HEIC", "d.jfif"]
     assert "left out, as they are not images: e.cr2 and more .cr2 files, x/g.mp4." in caplog.text
 
 
