@@ -24,7 +24,7 @@ def resampled_frames(num_frames: Any, *, fps: float, new_fps: float) -> tf.Tenso
 
 
 def resample_audio(audio: tf.Tensor, *, sample_rate: int, new_rate: int) -> tf.Tensor:
-    """Resamples float32 [..., samples] with torchaudio's Hann-windowed sinc. Beyond its ends the sound is silent."""
+    """Resamples float32 [..., samples] with torchaudio's Hann-windowed sinc. Beyond its ends the audio is silent."""
     audio = tf.convert_to_tensor(audio, tf.float32)
     if sample_rate == new_rate:
         return audio
@@ -45,7 +45,7 @@ def _resample(audio: np.ndarray, sample_rate: int, new_rate: int) -> np.ndarray:
     reach = int(_ZERO_CROSSINGS * common_rate / cutoff)
     phase = np.arange(-reach, reach + 1) * cutoff / common_rate
     taps = cutoff / common_rate * np.sinc(phase) * np.cos(np.pi * phase / (2 * _ZERO_CROSSINGS)) ** 2
-    # The length is rounded in float32, which for a long sound can add a few samples.
+    # The length is rounded in float32, which for long audio can add a few samples.
     padded = np.pad(audio, [(0, 0)] * (audio.ndim - 1) + [(0, 1 + audio.shape[-1] // 2**22)])
     resampled = signal.resample_poly(padded, up, down, axis=-1, window=taps)
     return resampled[..., : _resampled_length(audio.shape[-1], sample_rate, new_rate)].astype(np.float32)

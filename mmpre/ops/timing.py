@@ -1,4 +1,4 @@
-"""Seconds, frames and samples: the arithmetic that keeps picture and sound on one clock.
+"""Seconds, frames and samples: the arithmetic that keeps video and audio on one clock.
 
 Published offsets and checkpoints depend on the last bit of these values (`int(1.16 * 25)` is 28), so everything is
 float64, in a fixed order, and truncates toward zero. All functions work on scalars and, elementwise, on vectors.
@@ -45,6 +45,6 @@ def common_length(
 def jitter_range(
     first_sample: Any, num_samples: Any, *, window_samples: int, sample_rate: int, max_seconds: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the least and the greatest shift, in samples, that keep a window inside a sound of `num_samples`."""
+    """Returns the least and the greatest shift, in samples, that keep a window inside audio of `num_samples`."""
     most = to_index(max_seconds, sample_rate)
     return -tf.minimum(first_sample, most), tf.minimum(num_samples - window_samples - first_sample, most)

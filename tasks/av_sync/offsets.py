@@ -1,6 +1,6 @@
-"""Windows whose sound is shifted against the picture, and the labels that say by how much.
+"""Windows whose audio is shifted against the video, and the labels that say by how much.
 
-A positive offset takes the sound from later in the clip, so that it comes early.
+A positive offset takes the audio from later in the clip, so that it comes early.
 """
 
 import dataclasses
@@ -72,7 +72,7 @@ def draw_offset(
 
 
 class Placement(NamedTuple):
-    """Where a window lies in a clip: its int32 first frame and sample, and the picture's float64 start."""
+    """Where a window lies in a clip: its int32 first frame and sample, and the video's float64 start."""
 
     first_frame: tf.Tensor
     first_sample: tf.Tensor
@@ -81,7 +81,7 @@ class Placement(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    """A stretch of `seconds` of picture and of sound. Methods take a clip's lengths as int32 scalars or vectors."""
+    """A stretch of `seconds` of video and of audio. Methods take a clip's lengths as int32 scalars or vectors."""
 
     seconds: float
     fps: float
@@ -100,29 +100,29 @@ class Window:
         return int(self.seconds * self.sample_rate + _SLACK)
 
     def at(self, start_seconds: Any, offset_seconds: Any) -> Placement:
-        """Places the picture at a given start. Sound that would begin up to a frame before the clip begins at 0."""
+        """Places the video at a given start. Audio that would begin up to a frame before the clip begins at 0."""
         start = as_float64(start_seconds)
         sample = to_index(start + as_float64(offset_seconds), self.sample_rate)
         forgiven = as_float64(sample) >= -self.sample_rate / self.fps
         return Placement(to_index(start, self.fps), tf.where(forgiven, tf.maximum(sample, 0), sample), start)
 
     def at_frame(self, first_frame: Any, offset_seconds: Any = 0.0) -> Placement:
-        """Places the picture at a given frame."""
+        """Places the video at a given frame."""
         placement = self.at(to_seconds(first_frame, self.fps), offset_seconds)
         return placement._replace(first_frame=tf.convert_to_tensor(first_frame, tf.int32))
 
     def at_fraction(self, fraction: Any, offset_seconds: Any, num_frames: Any) -> Placement:
-        """Places the picture `fraction` of the way through the starts that leave room for the offset."""
+        """Places the video `fraction` of the way through the starts that leave room for the offset."""
         offset, room = as_float64(offset_seconds), to_seconds(num_frames - self.frames, self.fps)
         low, high = tf.maximum(-offset, 0), tf.minimum(room, room - offset)
         return self.at_frame(to_index(low + (high - low) * as_float64(fraction), self.fps), offset)
 
     def centred(self, num_frames: Any) -> Placement:
-        """Places picture and sound in the middle. Half a frame rounds to the even one."""
+        """Places video and audio in the middle. Half a frame rounds to the even one."""
         return self.at_frame(tf.cast(tf.round(as_float64(num_frames - self.frames) / 2), tf.int32))
 
     def jitter_range(self, placement: Placement, num_samples: Any, max_seconds: float) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the least and the greatest shift of the sound, in samples."""
+        """Returns the least and the greatest shift of the audio, in samples."""
         return timing.jitter_range(
             placement.first_sample,
             num_samples,
@@ -132,7 +132,7 @@ class Window:
         )
 
     def fits(self, placement: Placement, num_frames: Any, num_samples: Any) -> tf.Tensor:
-        """Returns whether picture and sound both lie inside the clip."""
+        """Returns whether video and audio both lie inside the clip."""
         frame, sample, _ = placement
         return (
             (frame >= 0) & (frame <= num_frames - self.frames) & (sample >= 0) & (sample <= num_samples - self.samples)

@@ -1,4 +1,4 @@
-"""Runs of equally long, evenly spaced segments of picture and sound."""
+"""Runs of equally long, evenly spaced segments of video and audio."""
 
 import dataclasses
 import math
@@ -35,7 +35,7 @@ class Segments:
         if self.stride_frames < 1 or not math.isclose(self.stride * self.frames, self.stride_frames):
             raise ConfigError(
                 f"A stride of {self.stride} segments of {self.frames} frames is {self.stride * self.frames:g} frames. "
-                "Make it a whole number of at least 1, or the sound would drift from the picture."
+                "Make it a whole number of at least 1, or the audio would drift from the video."
             )
 
     @classmethod
@@ -95,16 +95,16 @@ class Segments:
         return self.slack(num_frames) // 2
 
     def first_sample(self, first_frame: Any) -> tf.Tensor:
-        """Returns the sample that sounds with a frame."""
+        """Returns the sample that plays with a frame."""
         return to_index(to_seconds(first_frame, self.fps), self.sample_rate)
 
     def largest_jitter(self, first_sample: Any, num_samples: Any, max_seconds: float) -> tf.Tensor:
-        """Returns by how many samples the run's sound can move either way."""
+        """Returns by how many samples the run's audio can move either way."""
         after = num_samples - first_sample - int(self._span_segments * self.samples)
         return tf.maximum(tf.minimum(to_index(max_seconds, self.sample_rate), tf.minimum(first_sample, after)), 0)
 
     def fits(self, first_frame: Any, first_sample: Any, num_frames: Any, num_samples: Any) -> tf.Tensor:
-        """Returns whether the run's picture and sound both lie inside the clip."""
+        """Returns whether the run's video and audio both lie inside the clip."""
         margins = [
             first_frame,
             first_sample,

@@ -1,4 +1,4 @@
-"""Pictures of optical flow and of label maps."""
+"""Images of optical flow and of label maps."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def flow_to_rgb(flow: Any, *, background: str = "black", lengths: tuple[float, f
     Args:
         flow: [..., H, W, 2], in pixels.
         background: "black" or "white", the colour of strength 0.
-        lengths: The lengths that get strength 0 and 1. By default these are each picture's shortest length, and that
+        lengths: The lengths that get strength 0 and 1. By default these are each image's shortest length, and that
             plus a fiftieth of its diagonal, so uniform flow shows only the background.
 
     Returns:

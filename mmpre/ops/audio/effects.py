@@ -1,6 +1,6 @@
-"""Sound effects for augmentation, as torchaudio and SoX define them.
+"""Audio effects for augmentation, as torchaudio and SoX define them.
 
-Sound is float32 [..., samples]. Each row is treated alone, and filters start from rest. SciPy's signal package takes a
+Audio is float32 [..., samples]. Each row is treated alone, and filters start from rest. SciPy's signal package takes a
 second to import, so only the kernels that use it do.
 """
 
@@ -75,7 +75,7 @@ def lowpass(audio: tf.Tensor, *, sample_rate: int, cutoff_hz: float, q: float = 
 
 
 def reverb(audio: tf.Tensor, *, sample_rate: int) -> tf.Tensor:
-    """Returns only the reverberation of a sound, cut to its length. Input and output are clamped to ±1."""
+    """Returns only the reverberation of audio, cut to its length. Input and output are clamped to ±1."""
     return _reverb(audio, sample_rate, returns=tf.TensorSpec(audio.shape, tf.float32))
 
 
@@ -134,7 +134,7 @@ def _shift_pitch(audio: np.ndarray, sample_rate: int, ratio: float) -> np.ndarra
     from scipy import fft, signal
 
     length = audio.shape[-1]
-    # Silence after the sound keeps the Fourier resampler from wrapping its end round to its start.
+    # Silence after the audio keeps the Fourier resampler from wrapping its end round to its start.
     padded = fft.next_fast_len(length + 256, real=True)
     shifted = np.empty_like(audio)
     for row in np.ndindex(audio.shape[:-1]):
@@ -144,7 +144,7 @@ def _shift_pitch(audio: np.ndarray, sample_rate: int, ratio: float) -> np.ndarra
 
 
 def _stretch(audio: np.ndarray, sample_rate: int, ratio: float, length: int) -> np.ndarray:
-    """Returns `length` samples of a sound slowed by `ratio` at its own pitch (WSOLA), and then silence."""
+    """Returns `length` samples of audio slowed by `ratio` at its own pitch (WSOLA), and then silence."""
     piece, fade, search = (max(round(s * sample_rate), 1) for s in (_PIECE_SECONDS, _FADE_SECONDS, _SEARCH_SECONDS))
     hop = piece - fade
     source = np.pad(audio, (search // 2, max(math.ceil(length / ratio) - len(audio), 0) + piece + search))
