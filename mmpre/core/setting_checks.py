@@ -6,6 +6,9 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import tensorflow as tf
+
+from mmpre import limits
 from mmpre.errors import ConfigError
 
 _WANTED = {bool: "True or False", int: "a whole number", float: "a number", str: "text", types.NoneType: "None"}
@@ -57,3 +60,25 @@ def is_on(probability: float) -> bool:
     """Returns whether a random step can fire at all. Raises ConfigError unless the probability is from 0 to 1."""
     check_numbers(0, 1, probability=probability)
     return probability > 0
+
+
+def check_limit(name: str, amount: int, what: str) -> None:
+    """Raises ConfigError if the settings alone put every example over the limit `name`.
+
+    A limit that was lowered to guard against files still judges each row, when it is decoded.
+    """
+    if amount > getattr(limits.Limits, name) and (excess := limits.current().excess(name, amount, what)):
+        raise ConfigError(f"With these settings, {excess}")
+
+
+def check_example_size(example: Mapping[str, Any]) -> None:
+    """Raises ConfigError if the static shapes of an example's tensors already put it over the limit on bytes."""
+    sizes = {
+        key: math.prod(1 if side is None else side for side in value.shape) * value.dtype.size
+        for key, value in example.items()
+        if tf.is_tensor(value) and value.shape.rank
+    }
+    if sizes:
+        largest = max(sizes, key=sizes.__getitem__)
+        what = f"the size in bytes of an example whose `{largest}` has the shape {example[largest].shape}"
+        check_limit("example_bytes", sum(sizes.values()), what)

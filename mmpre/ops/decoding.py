@@ -15,6 +15,7 @@ import tensorflow as tf
 from mmpre import limits
 from mmpre.core import buffers
 from mmpre.core.kernels import kernel
+from mmpre.core.plans import AudioPlan, ImagePlan, VideoPlan
 from mmpre.core.rejection import Rejection
 from mmpre.errors import MediaError
 from mmpre.media import images
@@ -29,6 +30,7 @@ TIME_SLACK_SECONDS = 1e-3
 RANGE_SLACK_SECONDS = 0.5
 _LEGACY_SKIP_SAMPLES = 1024
 _PLACEHOLDER_SIDE = 32
+_NO_AUDIO = "it has no audio, which this recipe needs. Remove the row."
 _ERROR = tf.TensorSpec([], tf.string)
 
 
@@ -62,6 +64,16 @@ def read_or_placeholder(
     return placeholder(), error
 
 
+def _checked_start(path: str, start: float, end: float, duration: float) -> float:
+    """Returns where a time range starts. NaN leaves an end open. Raises MediaError unless it fits in the file."""
+    start = 0.0 if math.isnan(start) else start
+    if start >= duration or end > duration + RANGE_SLACK_SECONDS:
+        wanted = f"from {start:g} s" if math.isnan(end) else f"{start:g} to {end:g} s"
+        cause = f"the time range {wanted} does not fit in its {duration:.2f} s. Correct start_seconds and end_seconds."
+        raise MediaError(path, cause, "bad_range")
+    return start
+
+
 def find_timeline(
     path: str, template: str, start: float, end: float, fps: float, sample_rate: int, legacy_skip: bool
 ) -> Timeline:
@@ -71,14 +83,9 @@ def find_timeline(
     if not info.has_video:
         raise MediaError(path, "it has no video. Remove the row, or point it at a video file.", "no_video")
     if sample_rate and not info.has_audio:
-        raise MediaError(path, "it has no sound, which this recipe needs. Remove the row.", "no_audio")
+        raise MediaError(path, _NO_AUDIO, "no_audio")
     duration, times = info.duration_seconds, info.frame_seconds
-    start, bounded = (0.0 if math.isnan(start) else start), not math.isnan(end)
-    if start >= duration or (bounded and end > duration + RANGE_SLACK_SECONDS):
-        wanted = f"{start:g} to {end:g} s" if bounded else f"from {start:g} s"
-        cause = f"the time range {wanted} does not fit in its {duration:.2f} s. Correct start_seconds and end_seconds."
-        raise MediaError(path, cause, "bad_range")
-
+    start, bounded = _checked_start(path, start, end, duration), not math.isnan(end)
     stop = min(end, duration) if bounded else duration
     if fps and not (info.constant_rate and abs(info.fps - fps) < 1e-3):
         count = max(1, math.ceil((stop - start - TIME_SLACK_SECONDS) * fps))
@@ -91,7 +98,7 @@ def find_timeline(
             cause = f"no frame starts between {start:g} and {stop:g} s. Widen the time range."
             raise MediaError(path, cause, "bad_range")
         frames = np.arange(first, last)
-        # Sound pairs with the first frame, which may start a little after the range does.
+        # Audio pairs with the first frame, which may start a little after the range does.
         start, end = times[first], end + times[first] - start
 
     audio_start = audio_end = 0
@@ -136,8 +143,8 @@ def probe_timeline(
         start_seconds: Where the range starts, or NaN.
         end_seconds: Where it ends, or NaN.
         fps: If given, frame k is the one on screen k / fps after the start. A file at that rate keeps its frames.
-        sample_rate: The rate at which to count samples; the file must then have sound.
-        legacy_audio_skip: Starts the sound 1024 samples late, if the file marks priming samples.
+        sample_rate: The rate at which to count samples; the file must then have audio.
+        legacy_audio_skip: Starts the audio 1024 samples late, if the file marks priming samples.
     """
     specs = Timeline(
         frames=tf.TensorSpec([None], tf.int32),
@@ -181,14 +188,11 @@ def _decode_frames(
             scratch = buffers.empty((*size, 3), np.uint8)
             whole = (resizing.resize_frame(frame, size, method, scratch) for frame in clip.frames(wanted))
             frames: Any = (frame[top : top + height, left : left + width] for frame in whole)
-        else:
+        else:  # FFmpeg scales, antialiased, during colour conversion.
             frames = clip.frames(wanted, size=size if scales else None, box=(top, left, height, width))
         for number, frame in zip(wanted, frames, strict=True):
             first, *repeats = places[number]
-            if flipped:
-                cv2.flip(frame, 1, dst=out[first])
-            else:
-                out[first] = frame
+            _copy(frame, out[first], flipped)
             for place in repeats:
                 out[place] = out[first]
         return out.reshape(shape)
@@ -196,39 +200,110 @@ def _decode_frames(
     return read_or_placeholder(error, read, lambda: buffers.zeros(shape, np.uint8))
 
 
-def decode_frames(
-    path: Any, error: Any, numbers: tf.Tensor, *, template: Any, scaled_size: Any, method: Any, box: Any, flipped: Any
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Decodes each distinct frame once, and returns uint8 [*numbers.shape, height, width, 3] and the error.
+def decode_frames(plan: VideoPlan, error: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Decodes each distinct frame once, and returns uint8 [*plan.frames.shape, height, width, 3] and the error."""
+    cut = (plan.scaled_size, plan.scale_method, plan.box, plan.flipped)
+    spec = tf.TensorSpec([*plan.frames.shape, *plan.static_size, 3], tf.uint8)
+    return _decode_frames(error, plan.path, plan.template, plan.frames, *cut, returns=[spec, _ERROR])
 
-    Args:
-        path: The file, or a folder of frames.
-        error: The example's error so far.
-        numbers: int32 frame numbers, of any shape and order.
-        template: The names of the frames in a folder.
-        scaled_size: int32 [2], to which each frame is scaled first.
-        method: "opencv", "pillow", or "ffmpeg" to scale, antialiased, during colour conversion.
-        box: int32 (top, left, height, width) to keep of the scaled frame.
-        flipped: Whether to mirror the result.
-    """
-    spec = tf.TensorSpec([*numbers.shape, None, None, 3], tf.uint8)
-    return _decode_frames(error, path, template, numbers, scaled_size, method, box, flipped, returns=[spec, _ERROR])
+
+@kernel("probe_audio")
+def _probe_audio(error: str, path: str, start: float, end: float, rate: int) -> tuple[np.int64, np.int64, str]:
+    def read() -> tuple[int, int]:
+        clip = open_clip(path)
+        if not clip.info.has_audio or not (total := clip.audio_length(rate)):
+            raise MediaError(path, _NO_AUDIO, "no_audio")
+        first = round(_checked_start(path, start, end, total / rate) * rate)
+        length = (total if math.isnan(end) else min(total, round(end * rate))) - first
+        if length < 1:
+            raise MediaError(path, "its time range holds no sample. Widen the time range.", "bad_range")
+        if length >= 2**31:
+            raise MediaError(path, f"it has {length:,} samples, too many for one row. Give a time range.", "limit")
+        return first, length
+
+    (first, length), error = read_or_placeholder(error, read, lambda: (0, 1))
+    return np.int64(first), np.int64(length), error
+
+
+def probe_audio(path: Any, error: Any, *, start_seconds: Any, end_seconds: Any, rate: int) -> tuple[tf.Tensor, ...]:
+    """Returns the first sample and the length, int64 and at least 1, of a time range of the audio, and the error."""
+    count = tf.TensorSpec([], tf.int64)
+    return _probe_audio(error, path, start_seconds, end_seconds, rate, returns=[count, count, _ERROR])
 
 
 @kernel("decode_audio")
-def _decode_audio(error: str, path: str, rate: int, start: int, count: int) -> tuple[np.ndarray, str]:
+def _decode_audio(error: str, path: str, rate: int, start: int, count: int, length: int) -> tuple[np.ndarray, str]:
     def read() -> np.ndarray:
         samples = open_clip(path).audio(rate, start, count)
         if len(samples) != count:
-            raise MediaError(path, "its sound ends before its index says. Download it again.", "truncated")
-        return samples
+            raise MediaError(path, "its audio ends before its index says. Download it again.", "truncated")
+        if count == length:
+            return samples
+        padded = buffers.zeros([length], np.float32)
+        padded[:count] = samples
+        return padded
 
-    return read_or_placeholder(error, read, lambda: np.zeros(count, np.float32))
+    return read_or_placeholder(error, read, lambda: np.zeros(length, np.float32))
 
 
-def decode_audio(path: Any, error: Any, *, rate: Any, start: Any, count: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns `count` mono float32 samples from sample `start`, and the error."""
-    return _decode_audio(error, path, rate, start, count, returns=[tf.TensorSpec([None], tf.float32), _ERROR])
+def decode_audio(plan: AudioPlan, error: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the planned mono float32 samples, with zeros for any padding, and the error."""
+    run = (plan.sample_rate, plan.first_sample, plan.unpadded_length, plan.length)
+    spec = tf.TensorSpec([plan.length if isinstance(plan.length, int) else None], tf.float32)
+    return _decode_audio(error, plan.path, *run, returns=[spec, _ERROR])
+
+
+@kernel("probe_image")
+def _probe_image(error: str, path: str, orient: bool) -> tuple[np.ndarray, str]:
+    placeholder = (_PLACEHOLDER_SIDE, _PLACEHOLDER_SIDE)
+    size, error = read_or_placeholder(error, lambda: images.image_size(path, orient=orient), lambda: placeholder)
+    return np.array(size, np.int32), error
+
+
+def probe_image(path: Any, error: Any, *, orient: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns an image's int32 (height, width), from its header, and the error."""
+    return _probe_image(error, path, orient, returns=[tf.TensorSpec([2], tf.int32), _ERROR])
+
+
+@kernel("decode_image_part")
+def _decode_image_part(
+    error: str,
+    path: str,
+    orient: bool,
+    scaled_size: np.ndarray,
+    scale_method: str,
+    box: np.ndarray,
+    size: np.ndarray,
+    method: str,
+    flipped: bool,
+) -> tuple[np.ndarray, str]:
+    top, left, height, width = box.tolist()
+    scaled, sides = tuple(scaled_size.tolist()), tuple(size.tolist())
+
+    def read() -> np.ndarray:
+        limits.check(path, "frame_pixels", math.prod(scaled), "the number of pixels in the resized image")
+        limits.check(path, "example_bytes", 3 * math.prod(sides), "the example's size in bytes")
+        image = resizing.resize_frame(images.read_image(path, orient=orient), scaled, scale_method)
+        image = resizing.resize_frame(image[top : top + height, left : left + width], sides, method)
+        out = buffers.empty((*sides, 3), np.uint8)
+        _copy(image, out, flipped)
+        return out
+
+    return read_or_placeholder(error, read, lambda: buffers.zeros((*sides, 3), np.uint8))
+
+
+def decode_planned_image(plan: ImagePlan, error: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns uint8 [H, W, 3], scaled, cropped, resized and mirrored as planned, and the error."""
+    cut = (plan.scaled_size, plan.scale_method, plan.box, plan.output_size or plan.size, plan.output_method)
+    spec = tf.TensorSpec([*(plan.output_size or plan.static_size), 3], tf.uint8)
+    return _decode_image_part(error, plan.path, plan.orient, *cut, plan.flipped, returns=[spec, _ERROR])
+
+
+def _copy(frame: np.ndarray, out: np.ndarray, flipped: bool) -> None:
+    if flipped:
+        cv2.flip(frame, 1, dst=out)
+    else:
+        out[...] = frame
 
 
 @kernel("decode_image")

@@ -1,14 +1,12 @@
-"""What steps check about the example that they get. Checks of their settings alone are in `settings`."""
+"""What steps check about the example that they get. Checks of their settings alone are in `setting_checks`."""
 
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from mmpre.core.rejection import reject
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.ops.arithmetic import as_float64
 
 FPS = 25.0
 SAMPLE_RATE = 16000
@@ -31,27 +29,9 @@ def uint8_pixels(example: Example, key: str) -> tf.Tensor:
     if example[key].dtype != tf.uint8:
         raise ConfigError(
             f"It takes uint8 pixels, but `{key}` is {example[key].dtype.name} already. "
-            f"Put it before finish_{key}, or whichever step made it so."
+            "Put it before finish_video, finish_image, or whichever step made it so."
         )
     return example[key]
-
-
-def expect_rates(example: Example, **rates: float) -> Example:
-    """Rejects an example whose `fps` or `sample_rate` is not the one that a step was told.
-
-    Steps take rates as settings because their outputs' shapes depend on them.
-    """
-    for key, rate in rates.items():
-        if not rate > 0:
-            raise ConfigError(f"{key} must be positive, not {rate!r}.")
-        if key in example:
-            message = (
-                f"it is read with {key} {{}}, but a later step expects {rate:g}. Set the macro {key.upper()}, "
-                f"or give probe_clip and every later step the same {key}."
-            )
-            differs = tf.abs(as_float64(example[key]) - rate) > 1e-3
-            example = reject(example, differs, message, example[key], kind="rejected")
-    return example
 
 
 def length_of(values: tf.Tensor, axis: int) -> Any:

@@ -3,7 +3,7 @@
 from mmpre.core.steps import source
 from mmpre.pipeline.adapters.seqio_task import register_task
 
-from . import offset_steps, segment_steps
+from . import frame_steps, offset_steps, segment_steps
 from .av_clips import read_av_clips
 
 source(read_av_clips)

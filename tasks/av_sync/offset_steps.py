@@ -1,14 +1,14 @@
-"""Plan steps that choose a window of a clip, and shift its sound against its picture.
+"""Plan steps that choose a window of a clip, and shift its audio against its video.
 
 They only narrow the plan, so nothing outside the window is decoded. Each window step adds these scalars, with times and
 numbers counted from the start of the conformed clip:
 
 | Feature | Meaning |
 |---|---|
-| `offset_seconds` | float64: how much later in the clip the sound is taken from, so how early it comes |
-| `video_start_seconds` | float64: where the picture starts |
-| `first_frame`, `first_sample` | int32: where picture and sound start. The sample includes the jitter |
-| `jitter_samples` | int32: a further shift of the sound, which the labels ignore |
+| `offset_seconds` | float64: how much later in the clip the audio is taken from, so how early it comes |
+| `video_start_seconds` | float64: where the video starts |
+| `first_frame`, `first_sample` | int32: where video and audio start. The sample includes the jitter |
+| `jitter_samples` | int32: a further shift of the audio, which the labels ignore |
 """
 
 import math
@@ -18,14 +18,14 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.plans import AudioPlan, VideoPlan
 from mmpre.core.rejection import reject
-from mmpre.core.setting_checks import check_numbers
+from mmpre.core.setting_checks import check_limit, check_numbers
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 from mmpre.ops import timing
 from mmpre.ops.arithmetic import as_float64
-from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, expect_rates, length_of, require_before
-from mmpre.preprocessors.video.clips import narrow_sound, sound_length
+from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, length_of
 
 from . import offsets
 from .offsets import Placement, Window
@@ -34,24 +34,25 @@ from .segments import Segments
 
 def planned_lengths(example: Example, *, fps: float, sample_rate: int) -> tuple[Example, Any, Any]:
     """Returns the example, checked for these rates, and how many frames and samples it plans (ints if static)."""
-    if "sound" not in example:
-        raise ConfigError("It needs sound. Put probe_clip before it, and set probe_clip.sample_rate.")
-    require_before(example, "segment_frames", "plan_segments")
-    example = expect_rates(example, fps=fps, sample_rate=sample_rate)
-    return example, length_of(example["frames"], -1), length_of(example["sound"], 0)
+    if not AudioPlan(example).exists:
+        raise ConfigError("It needs audio. Put probe_clip before it, and set probe_clip.sample_rate.")
+    if VideoPlan(example).segments_key:
+        raise ConfigError("It must come before plan_segments. Swap them in the recipe.")
+    example = AudioPlan(VideoPlan(example).expect_fps(fps)).expect_sample_rate(sample_rate)
+    return example, length_of(VideoPlan(example).frames, -1), AudioPlan(example).length
 
 
 def narrow_frames(example: Example, positions: Any) -> Example:
     """Keeps the planned frames at these positions. Those outside the clip, as a bad row's may be, repeat its ends."""
-    last = tf.size(example["frames"]) - 1
-    return {**example, "frames": tf.gather(example["frames"], tf.clip_by_value(positions, 0, last))}
+    plan = VideoPlan(example)
+    return plan.with_frames(tf.gather(plan.frames, tf.clip_by_value(positions, 0, tf.size(plan.frames) - 1)))
 
 
 @step("plan")
 def trim_streams(
     example: Example, *, max_seconds: float | None = 10.0, fps: float = FPS, sample_rate: int = SAMPLE_RATE
 ) -> Example:
-    """Keeps the start of the clip for as long as it has both picture and sound, and at most any `max_seconds`."""
+    """Keeps the start of the clip for as long as it has both video and audio, and at most any `max_seconds`."""
     example, num_frames, num_samples = planned_lengths(example, fps=fps, sample_rate=sample_rate)
     max_seconds = math.inf if max_seconds is None else max_seconds
     if max_seconds * fps < 1:
@@ -59,9 +60,10 @@ def trim_streams(
     frames, samples = timing.common_length(
         num_frames, num_samples, fps=fps, sample_rate=sample_rate, max_seconds=max_seconds
     )
-    message = "its sound does not last for one frame of its picture. Remove the row."
+    message = "its audio does not last for one frame of its video. Remove the row."
     example = reject(example, frames < 1, message, kind="too_short")
-    return narrow_sound({**example, "frames": example["frames"][: tf.maximum(frames, 1)]}, 0, samples)
+    video = VideoPlan(example)
+    return AudioPlan(video.with_frames(video.frames[: tf.maximum(frames, 1)])).crop(0, samples)
 
 
 @step("plan")
@@ -81,23 +83,23 @@ def crop_with_offset(
     fps: float = FPS,
     sample_rate: int = SAMPLE_RATE,
 ) -> Example:
-    """Plans a window whose sound is offset, and labels it.
+    """Plans a window whose audio is offset, and labels it.
 
     Beside the module's features it adds `offset_class` (int64, the nearest class), `offset_label` (float64: that
     class's offset in mode "grid", else the offset itself) and `out_of_sync` (int64: the row's `oos_target` if it has
     one, else whether the offset is outside -0.125 to 0.045 s).
 
     Args:
-        example: A plan with sound. It may have a row's `offset_sec` and `vstart_sec`, NaN if absent.
+        example: A plan with audio. It may have a row's `offset_sec` and `vstart_sec`, NaN if absent.
         seed: The step's seed.
         training: Whether the split is the training one.
         seconds: The window's length.
         max_offset_seconds: The largest offset, either way.
         num_classes: Evenly spaced classes from the smallest offset to the largest.
-        extreme_offset_seconds: The offset of one more class, usually so large that picture and sound do not overlap.
+        extreme_offset_seconds: The offset of one more class, usually so large that video and audio do not overlap.
         mode: How to draw: "grid", "uniform" or "uniform_binary". Offsets are rounded to hundredths of a second.
         out_of_sync_probability: The share of "uniform_binary" offsets that are out of sync.
-        jitter_seconds: In training, the largest further shift of the sound.
+        jitter_seconds: In training, the largest further shift of the audio.
         fixed_offsets: Whether to use the offset and start of rows that have them. By default, outside training.
         fps: The plan's frame rate.
         sample_rate: The plan's sample rate.
@@ -147,7 +149,7 @@ def crop_for_syncability(
     fps: float = FPS,
     sample_rate: int = SAMPLE_RATE,
 ) -> Example:
-    """Plans a window that just holds the segments. Half the time its sound is offset by the window's whole length.
+    """Plans a window that just holds the segments. Half the time its audio is offset by the window's whole length.
 
     Beside the module's features it adds `syncable` (int64: 0 for those windows, 1 for an offset on the grid) and
     `offset_class`. With `fixed_offsets`, a row's own offset is syncable up to `max_offset_seconds`, and not jittered.
@@ -197,7 +199,7 @@ def crop_without_offset(
         placement = window.centred(num_frames)
     example = {**example, "offset_seconds": as_float64(0.0)}
     remedy = "Remove the row, or shorten the window."
-    message = "it is too short: it has {} s of picture with sound, and the window needs {} s. " + remedy
+    message = "it is too short: it has {} s of video with audio, and the window needs {} s. " + remedy
     is_short = (num_frames < window.frames) | (num_samples < window.samples)
     example = reject(example, is_short, message, _shared_seconds(example, window), seconds, kind="too_short")
     return _cut(example, seed, window, placement, jitter_seconds if training else 0.0, remedy)
@@ -211,7 +213,7 @@ def _check_jitter(jitter_seconds: float, grid: np.ndarray) -> None:
     half_step = float(grid[1] - grid[0]) / 2
     if jitter_seconds > half_step + 1e-6:
         raise ConfigError(
-            f"jitter_seconds={jitter_seconds} would move the sound into another class. Keep it to {half_step:.3g} s, "
+            f"jitter_seconds={jitter_seconds} would move the audio into another class. Keep it to {half_step:.3g} s, "
             "which is half the step between classes."
         )
 
@@ -232,7 +234,7 @@ def _plan_offset(
     example = reject(
         example,
         ~fixed & ~window.has_room(largest, num_frames, num_samples),
-        "it is too short: it has {} s of picture with sound, and a {} s window with offsets up to {} s needs {} s. "
+        "it is too short: it has {} s of video with audio, and a {} s window with offsets up to {} s needs {} s. "
         "Remove the row, or shorten the window or the offsets.",
         *(_shared_seconds(example, window), window.seconds, largest, window.seconds + largest),
         kind="too_short",
@@ -246,15 +248,16 @@ def _plan_offset(
 
 
 def _shared_seconds(example: Example, window: Window) -> tf.Tensor:
-    picture = timing.to_seconds(tf.size(example["frames"]), window.fps)
-    return tf.minimum(picture, timing.to_seconds(sound_length(example), window.sample_rate))
+    video = timing.to_seconds(tf.size(VideoPlan(example).frames), window.fps)
+    return tf.minimum(video, timing.to_seconds(AudioPlan(example).length, window.sample_rate))
 
 
 def _cut(
     example: Example, seed: tf.Tensor, window: Window, placement: Placement, jitter_seconds: Any, remedy: Any
 ) -> Example:
-    """Jitters the sound, rejects a window that leaves the clip, and narrows the plan to it."""
-    num_frames, num_samples = tf.size(example["frames"]), sound_length(example)
+    """Jitters the audio, rejects a window that leaves the clip, and narrows the plan to it."""
+    check_limit("example_frames", window.frames, "the number of frames in the window")
+    num_frames, num_samples = tf.size(VideoPlan(example).frames), tf.convert_to_tensor(AudioPlan(example).length)
     low, high = window.jitter_range(placement, num_samples, jitter_seconds)
     # Jitter must not rescue a window that starts too early, or that ends too late by more than it can shift.
     can_jitter = (placement.first_sample >= 0) & (low <= high) & (as_float64(jitter_seconds) > 0)
@@ -263,13 +266,13 @@ def _cut(
     example = reject(
         example,
         ~window.fits(placement, num_frames, num_samples),
-        "a {} s window from {} s, with an offset of {} s, does not fit in its {} s of picture with sound. {}",
+        "a {} s window from {} s, with an offset of {} s, does not fit in its {} s of video with audio. {}",
         *(window.seconds, placement.start_seconds, example["offset_seconds"], _shared_seconds(example, window), remedy),
         kind="bad_offset",
     )
     example = narrow_frames(example, placement.first_frame + tf.range(window.frames))
     return {
-        **narrow_sound(example, placement.first_sample, window.samples),
+        **AudioPlan(example).crop(placement.first_sample, window.samples),
         "video_start_seconds": placement.start_seconds,
         "first_frame": example.get("first_frame", 0) + placement.first_frame,
         "first_sample": example.get("first_sample", 0) + placement.first_sample,

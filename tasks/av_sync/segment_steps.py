@@ -1,4 +1,4 @@
-"""Steps that cut picture and sound into segments.
+"""Steps that cut video and audio into segments.
 
 `plan_segments` decides where they lie. A frame that two segments share is decoded once, and the video stays in one
 piece until `finish_video` or `segment_video` cuts it. Augmentations draw once per clip before the cut, and once per
@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.plans import AudioPlan, VideoPlan
 from mmpre.core.rejection import reject
-from mmpre.core.setting_checks import check_numbers
+from mmpre.core.setting_checks import check_limit, check_numbers
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 from mmpre.ops import timing
 from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE
-from mmpre.preprocessors.video.clips import narrow_sound
 
 from .offset_steps import narrow_frames, planned_lengths
 from .segments import Segments
@@ -41,14 +41,14 @@ def plan_segments(
     `segment_first_frames` and `segment_first_samples`, int32 [count], counted from the start of the conformed clip.
 
     Args:
-        example: A plan with sound.
+        example: A plan with audio.
         seed: The step's seed.
         training: Whether the split is the training one.
         frames: Frames in each segment.
         count: Segments. None gives all that fit, and needs an earlier step to have fixed the clip's length.
         stride: From one segment to the next, in segments. It must come to a whole number of frames.
         random: Whether the run starts at a random frame, rather than lying in the middle. By default, in training.
-        jitter_seconds: In training, the largest shift of the sound. All segments share one draw.
+        jitter_seconds: In training, the largest shift of the audio. All segments share one draw.
         fps: The plan's frame rate.
         sample_rate: The plan's sample rate.
     """
@@ -78,18 +78,19 @@ def plan_segments(
     example = reject(
         example,
         ~run.fits(first_frame, first_sample, num_frames, num_samples),
-        "it is too short: it has {} s of picture and {} s of sound, and {} segments need {} s. "
+        "it is too short: it has {} s of video and {} s of audio, and {} segments need {} s. "
         "Remove the row, or cut fewer segments.",
         *(timing.to_seconds(num_frames, fps), timing.to_seconds(num_samples, sample_rate), run.count, run.span_seconds),
         kind="too_short",
     )
 
+    check_limit("example_frames", run.count * frames, "the number of frames in the segments")
     frame_index, sample_index = run.frame_index(), run.sample_index()
     distinct = np.unique(frame_index)
+    example = AudioPlan(narrow_frames(example, first_frame + distinct)).crop(first_sample, run.span_samples)
+    example = VideoPlan(example).with_segments(tf.constant(np.searchsorted(distinct, frame_index), tf.int32))
     return {
-        **narrow_sound(narrow_frames(example, first_frame + distinct), first_sample, run.span_samples),
-        "segment_frames": tf.constant(np.searchsorted(distinct, frame_index), tf.int32),
-        "segment_samples": tf.constant(sample_index),
+        **AudioPlan(example).with_segments(tf.constant(sample_index)),
         "segment_first_frames": example.get("first_frame", 0) + first_frame + frame_index[:, 0],
         "segment_first_samples": example.get("first_sample", 0) + first_sample + sample_index[:, 0],
     }
@@ -98,7 +99,7 @@ def plan_segments(
 @step("tensor")
 def segment_audio(example: Example) -> Example:
     """Cuts `audio`, [samples], into the planned segments: [count, length]."""
-    rest, index = _take_index(example, "segment_samples")
+    rest, index = _take_index(example, AudioPlan(example).segments_key)
     if example["audio"].shape.rank != 1:
         raise ConfigError("It cuts a waveform. Put it before mel_spectrogram.")
     return {**rest, "audio": tf.gather(example["audio"], index)}
@@ -110,7 +111,7 @@ def segment_video(example: Example) -> Example:
 
     Only steps that work per segment need this, since `finish_video` cuts too. It is free unless segments overlap.
     """
-    rest, index = _take_index(example, "segment_frames")
+    rest, index = _take_index(example, VideoPlan(example).segments_key)
     video = example["video"]
     if video.shape[0] == index.shape.num_elements():
         segments = tf.reshape(video, tf.concat([index.shape, tf.shape(video)[1:]], axis=0))
@@ -118,8 +119,8 @@ def segment_video(example: Example) -> Example:
     return {**rest, "video": tf.gather(video, index)}
 
 
-def _take_index(example: Example, key: str) -> tuple[Example, tf.Tensor]:
-    if key not in example:
+def _take_index(example: Example, key: str | None) -> tuple[Example, tf.Tensor]:
+    if key is None:
         raise ConfigError("It needs plan_segments among the plan steps, and can cut only once.")
     rest = dict(example)
     return rest, rest.pop(key)

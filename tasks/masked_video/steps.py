@@ -6,14 +6,15 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.plans import VideoPlan
 from mmpre.core.rejection import reject
-from mmpre.core.setting_checks import check_counts
+from mmpre.core.setting_checks import check_counts, check_limit
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, check_choice
-from mmpre.ops.image import geometry, resizing
+from mmpre.ops.image import resizing
 from mmpre.ops.image.geometry import height_and_width
 from mmpre.preprocessors.expectations import uint8_pixels
-from mmpre.preprocessors.video.clips import narrow_picture, picture_size
+from mmpre.preprocessors.image.cropping import place_crop
 
 from . import context_frames as sampler
 from . import multiscale_crop, patches
@@ -50,6 +51,8 @@ def sample_context_and_target(
     """
     check_choice("unit", unit, ("ms", "frames"))
     check_counts(context_frames=context_frames, target_frames=target_frames)
+    check_limit("example_frames", context_frames + target_frames, "the number of frames in an example")
+    plan = VideoPlan(example)
     times = [step, *(gap if isinstance(gap, list | tuple) else (gap, gap))]
     if len(times) != 3 or min(times) < 0 or times[1] > times[2] or first_frame < 0:
         raise ConfigError(
@@ -57,14 +60,14 @@ def sample_context_and_target(
             f"got {step}, {gap} and {first_frame}."
         )
     if unit == "ms":
-        times = tf.unstack(sampler.frames_per_interval(times, example["fps"]))
+        times = tf.unstack(sampler.frames_per_interval(times, plan.fps))
     elif not all(isinstance(time, int) for time in times):
         raise ConfigError(f"In frames, step and gap must be whole numbers; got {step} and {gap}.")
 
     def draw(low: Any, high: Any, choice: str) -> tf.Tensor:
         return seeds.integer(seeds.fold(seed, choice), low, high)
 
-    count = tf.shape(example["frames"])[-1]
+    count = tf.shape(plan.frames)[-1]
     indices, needed = sampler.context_target_indices(
         count,
         context_frames=context_frames,
@@ -77,18 +80,7 @@ def sample_context_and_target(
     )
     message = "the context, gap and targets need {} frames, but it has {}. Remove the row, or shorten the step and gap."
     example = reject(example, needed > count, message, needed, count, kind="too_short")
-    return {**example, "frames": tf.gather(example["frames"], indices, axis=-1)}
-
-
-@step("plan")
-def drop_view_axis(example: Example) -> Example:
-    """Turns a sampler's single test view, [1, T] frames, into [T], so that all splits have the same shapes."""
-    frames = example["frames"]
-    if frames.shape.rank == 1:
-        return example
-    if frames.shape[0] != 1:
-        raise ConfigError(f"It takes one view of a video, not {frames.shape[0]}. Set the sampler's `views` to 1.")
-    return {**example, "frames": frames[0]}
+    return VideoPlan(example).with_frames(tf.gather(plan.frames, indices, axis=-1))
 
 
 @step("plan")
@@ -110,18 +102,18 @@ def crop_multiscale(
         size: The final side. A drawn side within 2 pixels of it becomes it.
         scales: The sides on offer, as shares of the short side.
         crop: "multiscale" (training's default) draws a box, "center" (evaluation's) takes the largest central square,
-            and "none" keeps the whole picture.
+            and "none" keeps the whole frame.
     """
     crop = crop or ("multiscale" if training else "center")
     check_choice("crop", crop, ("multiscale", "center", "none"))
     check_counts(size=size)
-    picture = picture_size(example)
+    plan = VideoPlan(example)
     if crop == "multiscale":
-        box = multiscale_crop.draw_box(seed, picture[0], picture[1], size=size, scales=scales)
-        return narrow_picture(example, box[:2], box[2], box[3])
+        box = multiscale_crop.draw_box(seed, plan.size[0], plan.size[1], size=size, scales=scales)
+        return plan.crop(*tf.unstack(box, 4))
     if crop == "center":
-        side = tf.reduce_min(picture)
-        return narrow_picture(example, geometry.center_corner(picture, side), side, side)
+        side = tf.reduce_min(plan.size)
+        return place_crop(plan, side, side, None)
     return example
 
 
@@ -168,6 +160,7 @@ def mask_patches(
             f"It takes one clip of a fixed length and size, but `video` has shape {frames.shape}. "
             "Sample one view's frames, and crop or stretch them, before it."
         )
+    check_limit("example_bytes", 4 * frames.shape.num_elements(), "the size in bytes of the normalised frames")
     grid = patches.token_grid(frames.shape[:3], tubelet=tubelet, patch=patch)
     masking = TokenMasking(kind, grid, ratio, tubelet if masked_frames is None else masked_frames, hide_more)
     mask, length = masking.draw(seed), masking.most_hidden

@@ -3,14 +3,11 @@
 import tensorflow as tf
 
 from mmpre.core import seeds
-from mmpre.core.finishing import Finish
 from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, step
-from mmpre.errors import ConfigError, check_choice
-from mmpre.ops.image import pixels
+from mmpre.errors import ConfigError
 from mmpre.ops.text import vocabularies
-from mmpre.preprocessors.expectations import uint8_pixels
 
 from . import referring
 
@@ -54,10 +51,10 @@ def tokenize_sentences(
 
 @step("decode")
 def decode_letterboxed(example: Example, *, training: bool, size: int = 416) -> Example:
-    """Adds `image`, uint8 [size, size, 3]: the picture scaled to fit and centred. EXIF orientation is ignored.
+    """Adds `image`, uint8 [size, size, 3]: the image scaled to fit and centred. EXIF orientation is ignored.
 
     In training `mask` becomes float32 [size, size], warped alike. Evaluation gets the mask at its own size instead, as
-    the string `mask_rle`, with `original_size` (height, width) and `inverse` [2, 3], from the square to the picture.
+    the string `mask_rle`, with `original_size` (height, width) and `inverse` [2, 3], from the square to the image.
     """
     check_counts(size=size)
     boxed, error = referring.read_letterboxed(
@@ -73,19 +70,3 @@ def decode_letterboxed(example: Example, *, training: bool, size: int = 416) -> 
     if training:
         return {**example, "mask": boxed.mask}
     return {**example, "mask_rle": boxed.mask, "inverse": boxed.inverse, "original_size": boxed.original_size}
-
-
-@step("tensor")
-def finish_image(
-    example: Example,
-    *,
-    mean: pixels.PerChannel = pixels.CLIP_MEAN,
-    std: pixels.PerChannel = pixels.CLIP_STD,
-    dtype: str = "float32",
-    layout: str = "chw",
-) -> Finish:
-    """Gives uint8 `image` [H, W, 3] its final form: (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
-    check_choice("dtype", dtype, ("float16", "float32"))
-    check_choice("layout", layout, ("chw", "hwc"))
-    uint8_pixels(example, "image")
-    return Finish("image", pixels.normalization_table(mean, std, dtype), layout)

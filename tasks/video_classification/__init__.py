@@ -2,7 +2,7 @@
 
 from mmpre.pipeline.adapters.seqio_task import register_task
 
-from . import erasing_steps, mixing_steps, rand_augment_steps
+from . import crop_steps, erasing_steps, mixing_steps, rand_augment_steps
 
 register_task("ssv2")
 register_task("ssv2_frames")

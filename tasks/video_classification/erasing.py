@@ -71,20 +71,20 @@ def draw_boxes(
 
 
 @kernel("erase_boxes")
-def _erase(clips: np.ndarray, boxes: np.ndarray, mode: str, seed: np.ndarray) -> np.ndarray:
+def _erase(clips: np.ndarray, boxes: np.ndarray, mode: str, seed: np.ndarray, axes: np.ndarray) -> np.ndarray:
     out = buffers.empty(clips.shape, clips.dtype)
     out[...] = clips
     random = seeds.generator(seed)
     for clip, frame, box in np.argwhere(boxes[..., 2:].all(axis=-1)).tolist():
         top, left, height, width = boxes[clip, frame, box].tolist()
-        erased = out[clip, :, frame, top : top + height, left : left + width]
+        erased = out.transpose(axes)[clip, :, frame, top : top + height, left : left + width]
         noise_shape = erased.shape if mode == "pixel" else (len(erased), 1, 1)
         erased[...] = 0 if mode == "const" else random.standard_normal(noise_shape, np.float32)
     return out
 
 
-def erase(clips: Any, boxes: Any, seed: Any, *, mode: str) -> tf.Tensor:
-    """Fills `boxes` [R, T, n, 4] in float `clips` [R, 3, T, H, W].
+def erase(clips: Any, boxes: Any, seed: Any, *, mode: str, axes: Sequence[int] = (0, 1, 2, 3, 4)) -> tf.Tensor:
+    """Fills `boxes` [R, T, n, 4] in float `clips`, which transposed by `axes` are [R, 3, T, H, W].
 
     The fill is 0 ("const"), or standard normal noise that is new in each frame: one value for each channel ("rand") or
     for each element ("pixel").
@@ -93,4 +93,6 @@ def erase(clips: Any, boxes: Any, seed: Any, *, mode: str) -> tf.Tensor:
     clips, boxes = tf.convert_to_tensor(clips), tf.convert_to_tensor(boxes)
     spec = tf.TensorSpec(clips.shape, clips.dtype)
     # Most examples have nothing to erase, and those are not copied.
-    return tf.cond(tf.reduce_any(boxes > 0), lambda: _erase(clips, boxes, mode, seed, returns=spec), lambda: clips)
+    return tf.cond(
+        tf.reduce_any(boxes > 0), lambda: _erase(clips, boxes, mode, seed, axes, returns=spec), lambda: clips
+    )

@@ -7,7 +7,8 @@ import tensorflow as tf
 from mmpre.core import seeds
 from mmpre.core.setting_checks import check_counts, check_numbers, check_ranges
 from mmpre.core.steps import Example, step
-from mmpre.errors import ConfigError
+from mmpre.errors import ConfigError, check_choice
+from mmpre.ops.image.pixels import LAYOUTS
 
 from . import erasing
 
@@ -23,8 +24,10 @@ def erase_rectangles(
     cube: bool = True,
     area: Sequence[float] = erasing.AREA,
     ratio: Sequence[float] = erasing.RATIO,
+    layout: str = "cthw",
+    key: str = "video",
 ) -> Example:
-    """Overwrites random rectangles in each repeat of a normalised `video` [R, 3, T, H, W].
+    """Overwrites random rectangles in each repeat of a normalised video, [R, *layout].
 
     Args:
         example: The result of `finish_crops`.
@@ -35,16 +38,19 @@ def erase_rectangles(
         cube: Whether a rectangle runs through all frames. If not, each frame makes all draws for itself.
         area: The least and the greatest share of the frame, for all rectangles together.
         ratio: The least and the greatest height / width.
+        layout: That of `finish_crops`.
+        key: The video.
     """
     check_numbers(0, 1, probability=probability)
     check_counts(count=count)
     check_ranges(1, area=area)
     check_ranges(ratio=ratio)
-    video = example["video"]
-    if not video.dtype.is_floating or video.shape.rank != 5 or video.shape[1] != 3:
-        raise ConfigError("It takes normalised clips [repeats, 3, T, H, W], so it must come after finish_crops.")
-    repeats, _, length, *size = video.shape
+    check_choice("layout", layout, LAYOUTS)
+    video, axes = example[key], [0, *(1 + layout.index(axis) for axis in "cthw")]
+    if not video.dtype.is_floating or video.shape.rank != 5 or video.shape[axes[1]] != 3:
+        raise ConfigError(f"It takes normalised repeats in the layout {layout!r}, so it must come after finish_crops.")
+    repeats, _, length, *size = (video.shape[axis] for axis in axes)
     boxes = erasing.draw_boxes(
         seed, size, repeats, length, probability=probability, count=count, cube=cube, area=area, ratio=ratio
     )
-    return {**example, "video": erasing.erase(video, boxes, seeds.fold(seed, "fill"), mode=mode)}
+    return {**example, key: erasing.erase(video, boxes, seeds.fold(seed, "fill"), mode=mode, axes=axes)}

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from mmpre.core.plans import VideoPlan
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
-from mmpre.preprocessors.video.resized_crop import repeat_count, repeated_frames
 
 from . import rand_augment
+from .crop_steps import repeated_frames
 
 
 @step("tensor", only="training")
@@ -20,6 +21,7 @@ def rand_augment_frames(
     interpolation: str = "bicubic",
     operations: Sequence[str] | None = None,
     whole_frames: bool = False,
+    key: str = "video",
 ) -> Example:
     """Runs RandAugment on `video`, with draws of its own for each planned repeat.
 
@@ -30,16 +32,16 @@ def rand_augment_frames(
         interpolation: Of the geometric operations: "bilinear", "bicubic", or "random" to draw one for each.
         operations: The names to pick from, in place of the usual fifteen.
         whole_frames: Also augments what the planned crop will drop, for a later step that looks at it.
+        key: The video.
     """
     if not config:
         return example
     policy = rand_augment.Policy.parse(config, operations)
-    planned = "crop_boxes" in example
-    crop_size = min(side or 0 for side in example["crop_picture" if planned else "video"].shape[-3:-1])
+    plan = VideoPlan(example, key)
+    crop_size = min(side or 0 for side in (plan.crops and plan.output_size) or example[key].shape[-3:-1])
     if not crop_size and {"TranslateX", "TranslateY"} & set(policy.names):
         raise ConfigError("TranslateX and TranslateY scale with the crop, so the recipe must plan one.")
-    draws = rand_augment.draw(seed, policy, repeat_count(example), interpolation=interpolation, crop_size=crop_size)
-    boxes = example["crop_boxes"] if planned and not whole_frames else None
-    video = rand_augment.apply(repeated_frames(example), draws, boxes)
-    has_repeats = planned or "repeat_flipped" in example
-    return {**example, "video": video if has_repeats else tf.squeeze(video, 0)}
+    draws = rand_augment.draw(seed, policy, plan.repeats, interpolation=interpolation, crop_size=crop_size)
+    boxes = plan.crops.boxes if plan.crops and not whole_frames else None
+    video = rand_augment.apply(repeated_frames(example, key), draws, boxes)
+    return {**example, key: video if plan.has_repeats else tf.squeeze(video, 0)}

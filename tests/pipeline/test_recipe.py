@@ -86,7 +86,7 @@ def test_a_preprocessor_that_drops_rows_is_caught(tmp_path):
     ("binding", "message"),
     [
         ("recipe.plan = [@toy_draw, @toy_double]", "toy_double is a tensor step, but stands in recipe.plan"),
-        ("recipe.plan = [@crop_frames, @probe_clip]", "crop_frames needs the feature 'picture'"),
+        ("recipe.plan = [@crop_frames, @probe_clip]", "crop_frames cannot be built: It needs a plan for `video`"),
         ("recipe.plan = [@probe_clip, @crop_frames, @resize_short_side]", "must come before any crop"),
         ("recipe.plan = ['toy_draw']", "List steps as references"),
         ("recipe.outputs = ['drew']", "Did you mean 'draw'"),

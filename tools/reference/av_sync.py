@@ -16,6 +16,7 @@ from mmpre.preprocessors.audio import effects as effect_steps
 from mmpre.preprocessors.audio import spectrograms
 from mmpre.preprocessors.video import color as color_steps
 from mmpre.preprocessors.video import framing, streams
+from mmpre.tasks.av_sync import frame_steps
 from tools.reference import Case, _av_recipes, _av_time, compare
 from tools.reference._av_time import Values, by_row, check, renamed, run_step
 
@@ -61,14 +62,16 @@ def _plan_crop(height: int, width: int, values: Values) -> Example:
     corner = tf.constant([values["top"], values["left"]]) if "top" in values else None
     settings = renamed(values, size="size", zoom_size="smaller_size")
     with _drawing(geometry, "random_corner", corner), _coins(values.get("upscale", False), []):
-        return run_step(framing.crop_or_zoom, plan, zoom_probability=0.5, random=corner is not None, **settings)
+        return run_step(frame_steps.crop_or_zoom, plan, zoom_probability=0.5, random=corner is not None, **settings)
 
 
 def _crop(example: Example, values: Values) -> Example:
     """Cuts out the planned box, which in a recipe the decoder does."""
     plan = _plan_crop(example["video"].shape[-3], example["video"].shape[-2], values)
     (top, left), (height, width, _) = plan["corner"], plan["picture"].shape
-    return framing.enlarge_zoom({**plan, "video": example["video"][..., top : top + height, left : left + width, :]})
+    return frame_steps.enlarge_zoom(
+        {**plan, "video": example["video"][..., top : top + height, left : left + width, :]}
+    )
 
 
 def _corner(values: Values) -> Values:
@@ -103,7 +106,7 @@ def framewise_jitter(example: Example, values: Values) -> Example:
 
 def flip(example: Example, values: Values) -> Example:
     with _coins(values["flip"], example["video"].shape[:-4]):
-        return run_step(framing.flip_segments, example)
+        return run_step(frame_steps.flip_segments, example)
 
 
 def effect(step: Any, **names: str) -> Callable[[Example, Values], Example]:

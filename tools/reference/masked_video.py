@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from mmpre.core.plans import VideoPlan
 from mmpre.ops.image import pixels
+from mmpre.preprocessors.image import cropping
 from mmpre.preprocessors.video import clips
 from mmpre.tasks.masked_video import coloring, context_frames, embeddings, multiscale_crop, patches, positions, steps
 from mmpre.tasks.masked_video.token_masks import TokenMasking
@@ -154,9 +156,9 @@ def _cwm_clip(case: Case) -> None:
         for number, frame in enumerate(case.inputs["clip"], 1):
             Image.fromarray(frame).save(f"{folder}/{number}.png")
         example = clips.probe_clip({"path": folder, "seed": _SEED}, template="{}.png")
-        example = clips.resize_short_side(example, size=size, method="pillow")
+        example = cropping.resize_short_side(example, size=size, method="pillow")
         if box:
-            example = clips.narrow_picture(example, box[:2], *box[2:])
+            example = VideoPlan(example).crop(*box)
         else:
             example = steps.crop_multiscale(example, size=size, split="validation")
         example = clips.finish_video(steps.stretch_frames(clips.decode_clip(example), size=size))

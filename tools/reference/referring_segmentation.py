@@ -20,6 +20,8 @@ from PIL import Image
 from mmpre.errors import Error
 from mmpre.ops.image import coco_masks
 from mmpre.ops.text import clip_tokenizer
+from mmpre.ops.text import clip_vocabulary
+from mmpre.preprocessors.image.stills import finish_image
 from mmpre.sources import coco
 from mmpre.tasks.masked_video import coloring
 from mmpre.tasks.referring_segmentation import letterbox, metrics, steps
@@ -102,7 +104,7 @@ def _example(case: Case) -> None:
         raise Mismatch(error.decode())
     if split != "train":
         compare("mask_rle", coco_masks.decode_rle(example["mask_rle"].numpy()), case.inputs["mask"] != 0)
-    finished = steps.finish_image(example)
+    finished = finish_image(example)
     _check(case, **finished | {"warped": example["image"], "image": np.moveaxis(finished["image"], 0, -1)})
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core.plans import Crops
 from mmpre.metrics import MultiViewAccuracy
 from mmpre.ops.image import geometry, pixels, resizing
 from mmpre.ops.video import resized_crop, sampling
 from mmpre.preprocessors.video import clips
+from mmpre.tasks.video_classification import crops as cropping
 from mmpre.tasks.video_classification import erasing, mixing, rand_augment
 from tools.reference import Case, _video_chains, compare
 from tools.reference._video_chains import SAMPLERS, check
@@ -112,8 +114,8 @@ def _render(
 ) -> tf.Tensor:
     """Renders [1, T, H, W, 3] as [1, 3, T, h, w]. By default the box is the frame, and levels become 0..1."""
     boxes = np.broadcast_to((0, 0, *clips.shape[2:4]) if boxes is None else boxes, (1, clips.shape[1], 4))
-    crops = resized_crop.Crops(boxes, np.array([size if scaled is None else scaled]), np.array([corner]), [flip])
-    return resized_crop.render(clips, crops, (int(size[0]), int(size[1])), mean=mean, std=std)
+    crops = Crops(boxes, np.array([size if scaled is None else scaled]), np.array([corner]), [flip])
+    return cropping.render(clips, crops, (int(size[0]), int(size[1])), mean=mean, std=std)
 
 
 def _channels_last(clips: Any) -> np.ndarray:
@@ -140,7 +142,7 @@ def _crop_box_statistics(case: Case) -> None:
 
 def _short_side_jitter(case: Case) -> None:
     clip = case.inputs["clip"]
-    size = resized_crop.jittered_size(clip.shape[1:3], case.parameters["size"])
+    size = cropping.jittered_size(clip.shape[1:3], case.parameters["size"])
     check(case, output=_channels_last(_render(clip[None], size))[0])
 
 
@@ -150,7 +152,7 @@ def _in_levels(clip: np.ndarray, size: Any, **options: Any) -> np.ndarray:
 
 def _uniform_crop(case: Case) -> None:
     clip, side = case.inputs["clip"], case.parameters["size"]
-    corner = resized_crop.fixed_corner(clip.shape[1:3], side, case.parameters["position"])
+    corner = cropping.fixed_corner(clip.shape[1:3], side, case.parameters["position"])
     check(case, output=_in_levels(clip, (side, side), corner=corner))
 
 
@@ -216,9 +218,9 @@ OPERATIONS: dict[str, Callable[[Case], None]] = {
     "frame_index_bounds": _frame_index_bounds,
     "resize_short_side": _resize_short_side,
     "resize_shape": _by_row(lambda height, width, side: geometry.short_side_size((height, width), side)),
-    "jitter_shape": _by_row(lambda height, width, side: resized_crop.jittered_size((height, width), side)),
+    "jitter_shape": _by_row(lambda height, width, side: cropping.jittered_size((height, width), side)),
     "center_crop_offset": _by_row(lambda height, width, side: geometry.center_corner((height, width), side)),
-    "test_crop_offset": _by_row(lambda long, short, crops, k: resized_crop.spread_offsets(long - short, crops)[k]),
+    "test_crop_offset": _by_row(lambda long, short, crops, k: cropping.spread_offsets(long - short, crops)[k]),
     "normalize": _normalize,
     "validation_clip": functools.partial(_video_chains.synthetic, split="validation"),
     "test_views": functools.partial(_video_chains.synthetic, split="test"),

@@ -16,8 +16,9 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from mmpre import limits, startup
+from mmpre import startup
 from mmpre.core import kernels
+from mmpre.core.plans import may_exceed_limits
 from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, ManifestError, MediaError
@@ -28,18 +29,15 @@ from mmpre.jobs.check.surveys import Survey, survey
 from mmpre.jobs.requests import Request
 from mmpre.jobs.terminal import each_message_once
 from mmpre.media.opener import open_clip
-from mmpre.ops.arithmetic import as_float64
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.order import Slots
 from mmpre.pipeline.recipe import Recipe, without_autograph
-from mmpre.preprocessors.video.clips import picture_size, sound_length
 from mmpre.sources.cleaning import read_splits
 from mmpre.sources.problems import collect_problems
 from mmpre.sources.rows import Rows
 
 _logger = logging.getLogger("mmpre")
-_MOST_SOUND_BYTES_PER_SECOND = 4 * 384_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,7 +196,7 @@ class _Sweep:
 
         # Here in the graph, it runs on the pipeline's threads, and finds the index that the plan has just built.
         def surveyed(example: Example) -> tuple[tf.Tensor, tf.Tensor]:
-            arguments = example["row"], example.get("frame_template", ""), _is_excessive(example)
+            arguments = example["row"], example.get("frame_template", ""), may_exceed_limits(example)
             (row,) = kernels.call_here("survey_row", look, *arguments, returns=[tf.TensorSpec([], tf.int64)])
             return row, example["error"]
 
@@ -214,22 +212,6 @@ class _Sweep:
             if result is None or int(result[0]) != row:
                 raise ConfigError(batching.LOST_SLOTS)
             yield row, result[1].numpy().decode(errors="surrogateescape"), self._surveys.pop(row)
-
-
-def _is_excessive(plan: Example) -> tf.Tensor:
-    """Returns whether decoding a clip's plan may pass a limit on one example."""
-    if not {"frames", "picture", "scaled_size"} <= plan.keys():
-        return tf.constant(False)
-    allowed = limits.current()
-    frames = as_float64(tf.size(plan["frames"]))
-    pixel_bytes = 3 * frames * tf.reduce_prod(as_float64(picture_size(plan)))
-    # Sound counts at its file's rate if that is higher, which the plan does not know.
-    seconds = as_float64(sound_length(plan)) / as_float64(plan["sample_rate"]) if "sound" in plan else as_float64(0)
-    return (
-        (frames > allowed.example_frames)
-        | (tf.maximum(pixel_bytes, seconds * _MOST_SOUND_BYTES_PER_SECOND) > allowed.example_bytes)
-        | (tf.reduce_prod(as_float64(plan["scaled_size"])) > allowed.frame_pixels)
-    )
 
 
 def _gist(failure: tf.errors.OpError) -> str:

@@ -1,4 +1,4 @@
-"""Resizing as PyTorch does it, letterboxing, and mirroring by segment. Frames are [..., H, W, 3], uint8 or float."""
+"""Resizing as PyTorch does it, and letterboxing. Frames are [..., H, W, 3], uint8 or float."""
 
 from typing import Any
 
@@ -55,23 +55,3 @@ def letterbox(frames: tf.Tensor, height: int, width: int, *, antialias: bool = F
     padding = tf.pad(tf.stack([spare // 2, spare - spare // 2], axis=1), [[frames.shape.rank - 3, 1], [0, 0]])
     padded = tf.pad(resize_bilinear(frames, inner[0], inner[1], antialias=antialias), padding)
     return tf.ensure_shape(padded, [*frames.shape[:-3], height, width, 3])
-
-
-def flip_where(chosen: Any, frames: tf.Tensor) -> tf.Tensor:
-    """Mirrors the groups of frames for which `chosen` is true. It is bool, with some of the frames' leading axes."""
-    return _flip(chosen, frames, returns=tf.TensorSpec(frames.shape, frames.dtype))
-
-
-@kernel("flip_where")
-def _flip(chosen: Any, frames: np.ndarray) -> np.ndarray:
-    chosen = np.asarray(chosen)
-    if not chosen.any() or not frames.size:
-        return frames
-    result = buffers.empty(frames.shape, frames.dtype)
-    for group in np.ndindex(chosen.shape):
-        if chosen[group]:
-            rows = (-1, *frames.shape[-2:])  # The group's frames, one above the other.
-            cv2.flip(frames[group].reshape(rows), 1, dst=result[group].reshape(rows))
-        else:
-            result[group] = frames[group]
-    return result

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.setting_checks import check_limit
 from mmpre.errors import ConfigError
 from mmpre.ops.arithmetic import as_float64, divide
 
@@ -16,7 +17,9 @@ def height_and_width(size: int | Sequence[int], name: str = "size") -> tuple[int
     sides = list(size) if isinstance(size, Sequence) else [size, size]
     if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
         raise ConfigError(f"{name} must be a positive whole number or a (height, width) pair, not {size!r}.")
-    return int(sides[0]), int(sides[1])
+    height, width = map(int, sides)
+    check_limit("frame_pixels", height * width, f"the number of pixels in a {name} of {width}x{height}")
+    return height, width
 
 
 def short_side_size(size: Any, short_side: Any) -> tf.Tensor:

@@ -1,15 +1,25 @@
-"""Steps that turn `audio` from a waveform into a normalised log-mel spectrogram, [..., bands, time]."""
+"""Steps that turn the audio `key` from a waveform into a normalised log-mel spectrogram, [..., bands, time]."""
 
 import logging
+from operator import itemgetter
 
+from mmpre.core.plans import AudioPlan
 from mmpre.core.steps import Example, step
 from mmpre.ops.audio import spectrograms
-from mmpre.preprocessors.expectations import SAMPLE_RATE, expect_rates
+from mmpre.preprocessors.descriptions import sets
+from mmpre.preprocessors.expectations import SAMPLE_RATE
 
 _logger = logging.getLogger("mmpre")
 
 
-@step("tensor")
+def _hop(fft_samples: int, window_samples: int | None, hop_samples: int | None, **_: object) -> int:
+    return hop_samples or max(1, (window_samples or fft_samples) // 2)
+
+
+@step(
+    "tensor",
+    describe=sets("spectrogram", layout="ft", rate=lambda settings: settings["sample_rate"] / _hop(**settings)),
+)
 def mel_spectrogram(
     example: Example,
     *,
@@ -21,10 +31,11 @@ def mel_spectrogram(
     min_hz: float = 0.0,
     max_hz: float | None = None,
     power: float = 2.0,
+    key: str = "audio",
 ) -> Example:
     """Replaces [..., samples] with its mel spectrogram. See `ops.spectrograms.mel_spectrogram` for the settings."""
     audio = spectrograms.mel_spectrogram(
-        example["audio"],
+        example[key],
         sample_rate=sample_rate,
         fft_samples=fft_samples,
         window_samples=window_samples,
@@ -34,29 +45,34 @@ def mel_spectrogram(
         max_hz=max_hz,
         power=power,
     )
-    return {**expect_rates(example, sample_rate=sample_rate), "audio": audio}
+    example = AudioPlan(example, key).expect_sample_rate(sample_rate)
+    return AudioPlan(example, key).retimed(audio, _hop(fft_samples, window_samples, hop_samples))
 
 
 @step("tensor")
-def log_audio(example: Example, *, epsilon: float = 1e-6) -> Example:
+def log_audio(example: Example, *, epsilon: float = 1e-6, key: str = "audio") -> Example:
     """Takes ln(x + epsilon)."""
-    return {**example, "audio": spectrograms.log_energy(example["audio"], epsilon=epsilon)}
+    return {**example, key: spectrograms.log_energy(example[key], epsilon=epsilon)}
 
 
 @step("tensor")
-def pad_audio(example: Example, *, length: int = 66, mode: str = "constant", value: float = 0.0) -> Example:
+def pad_audio(
+    example: Example, *, length: int = 66, mode: str = "constant", value: float = 0.0, key: str = "audio"
+) -> Example:
     """Pads or cuts the end of the last axis to `length`. Modes: "constant", "reflect", "replicate" and "circular"."""
-    found = example["audio"].shape[-1]
+    found = example[key].shape[-1]
     if found is not None and 0 < length < 0.9 * found:  # As after a change of SAMPLE_RATE or SEGMENT_FRAMES alone.
         _logger.warning(
-            "pad_audio keeps only the first %d of %d spectra. To keep all the sound, raise pad_audio.length or "
+            "pad_audio keeps only the first %d of %d spectra. To keep all the audio, raise pad_audio.length or "
             "mel_spectrogram.hop_samples.",
             *(length, found),
         )
-    return {**example, "audio": spectrograms.pad_or_truncate(example["audio"], length, mode=mode, value=value)}
+    return AudioPlan(example, key).retimed(spectrograms.pad_or_truncate(example[key], length, mode=mode, value=value))
 
 
-@step("tensor")
-def normalize_audio(example: Example, *, mean: float = -4.2677393, std: float = 4.5689974) -> Example:
+@step("tensor", describe=sets(mean=itemgetter("mean"), std=lambda settings: 2 * settings["std"]))
+def normalize_audio(
+    example: Example, *, mean: float = -4.2677393, std: float = 4.5689974, key: str = "audio"
+) -> Example:
     """Takes (x - mean) / (2 * std). The defaults are AudioSet's, from the Audio Spectrogram Transformer."""
-    return {**example, "audio": spectrograms.normalize(example["audio"], mean=mean, std=std)}
+    return {**example, key: spectrograms.normalize(example[key], mean=mean, std=std)}

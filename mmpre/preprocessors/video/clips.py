@@ -1,85 +1,31 @@
-"""The steps that every video recipe shares: probe, plan the picture, decode, finish.
+"""The steps that every video recipe shares: probe, decode, finish."""
 
-`probe_clip` starts a plan that holds the whole clip, and later plan steps narrow it:
-
-| Feature | Meaning |
-|---|---|
-| `frames` | int32 [..., T]: the file's numbers of the frames to decode. Narrow it by indexing |
-| `fps` | float64: their rate |
-| `picture` | An empty [height, width, 0] tensor with the planned picture's size. Narrow it with `narrow_picture` |
-| `scaled_size`, `scale_method` | How the whole frame is scaled first |
-| `corner` | int32 (top, left) of the picture in the scaled frame, once it has been cropped |
-| `flipped` | bool: whether the picture is mirrored |
-| `sound` | An empty [samples, 0] tensor with the planned sound's length. Narrow it with `narrow_sound` |
-| `audio_start`, `sample_rate` | int64 first sample, and int32 rate. Like `sound`, only if the recipe reads sound |
-
-`picture` and `sound` carry sizes as shapes so that a size which is fixed stays static, through any step, for the batch.
-"""
-
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from mmpre.core import seeds
+from mmpre.core.features import Features, Opening, changed
 from mmpre.core.finishing import Finish
+from mmpre.core.plans import VideoPlan
 from mmpre.core.rejection import error_of, reject
-from mmpre.core.setting_checks import check_counts, check_numbers
+from mmpre.core.setting_checks import check_limit
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops import decoding
-from mmpre.ops.image import geometry, pixels, resizing
-from mmpre.preprocessors.expectations import require_before, uint8_pixels
-
-_PLAN_ONLY = ("picture", "scaled_size", "scale_method", "corner", "flipped", "sound", "frame_template")
-
-
-def picture_size(example: Example) -> tf.Tensor:
-    """Returns the planned picture's int32 (height, width)."""
-    return tf.shape(example["picture"])[:2]
+from mmpre.ops.image import geometry, pixels
+from mmpre.preprocessors.columns import file_in, time_range
+from mmpre.preprocessors.descriptions import Settings, finished, opened
+from mmpre.preprocessors.expectations import uint8_pixels
 
 
-def sound_length(example: Example) -> tf.Tensor:
-    """Returns the planned sound's length in samples, int32."""
-    return tf.shape(example["sound"])[0]
+def _describe_probe(features: Features, settings: Settings) -> Features:
+    key, rate = settings["key"], settings["sample_rate"]
+    features = {**features, **opened(features, settings["column"], Opening("probe_clip", settings["template"], rate))}
+    audio = changed(features, VideoPlan({}, key).audio.key, "audio", rate=rate) if rate else {}
+    return {**features, **changed(features, key, "video", layout="thwc", rate=settings["fps"]), **audio}
 
 
-def narrow_picture(example: Example, corner: Any, height: Any, width: Any) -> Example:
-    """Plans a crop at (top, left) of the picture as planned so far. A crop that does not fit makes the row bad."""
-    size, corner = picture_size(example), tf.cast(corner, tf.int32)
-    example = reject(
-        example,
-        tf.reduce_any((corner < 0) | (corner + tf.stack([height, width]) > size)),
-        "its {}x{} picture (width x height) is too small for a {}x{} crop. Resize it first (SHORT_SIDE), or crop less.",
-        *(size[1], size[0], width, height),
-        kind="too_small",
-    )
-    left = tf.where(example["flipped"], size[1] - width - corner[1], corner[1])
-    corner = example.get("corner", 0) + tf.stack([corner[0], left])
-    return {**example, "corner": corner, "picture": tf.zeros([height, width, 0], tf.uint8)}
-
-
-def narrow_sound(example: Example, start: Any, length: Any) -> Example:
-    """Plans `length` samples from sample `start` of the sound as planned so far. The caller checks that they fit."""
-    audio_start = example["audio_start"] + tf.cast(start, tf.int64)
-    return {**example, "audio_start": audio_start, "sound": tf.zeros([length, 0], tf.uint8)}
-
-
-def _scale(example: Example, size: tf.Tensor, method: str) -> Example:
-    picture = tf.zeros([size[0], size[1], 0], tf.uint8)
-    return {**example, "picture": picture, "scaled_size": size, "scale_method": tf.constant(method)}
-
-
-def plan_crop(example: Example, height: Any, width: Any, seed: tf.Tensor | None) -> Example:
-    """Plans a crop of this size: at a random place if there is a `seed`, and else in the centre."""
-    size = picture_size(example)
-    if seed is None:
-        return narrow_picture(example, geometry.center_corner(size, [height, width]), height, width)
-    return narrow_picture(example, geometry.random_corner(size, [height, width], seed), height, width)
-
-
-@step("plan")
+@step("plan", describe=_describe_probe)
 def probe_clip(
     example: Example,
     *,
@@ -88,6 +34,8 @@ def probe_clip(
     sample_rate: int | None = None,
     legacy_audio_skip: bool = False,
     template: str = "img_{:05}.jpg",
+    column: str = "path",
+    key: str = "video",
 ) -> Example:
     """Reads the file's index and plans the whole clip, or the row's time range in it.
 
@@ -98,102 +46,62 @@ def probe_clip(
         example: A row with `path`, and optionally `start_seconds`, `end_seconds` and `frame_count`.
         fps: The frame rate to conform to. Frame k is the one on screen k / fps after the start.
         short_side: The short side to conform to, antialiased.
-        sample_rate: The rate at which to read sound. None reads no sound.
+        sample_rate: The rate at which to read its audio, which becomes `audio`, or `{key}_audio` for another key.
+            None reads none.
         legacy_audio_skip: Drops the first 1024 samples of files that mark priming, as PyAV 9 did when Synchformer's
             released checkpoints were trained.
         template: The file names in a folder of frames, numbered from 1.
+        column: The column that names the file.
+        key: The feature that the frames will become.
     """
     for name, value in {"fps": fps, "short_side": short_side, "sample_rate": sample_rate}.items():
         if value is not None and not value > 0:
             raise ConfigError(f"{name} must be positive or None, not {value!r}.")
+    path = file_in(example, column)
     timeline, error = decoding.probe_timeline(
-        example["path"],
+        path,
         error_of(example),
         template=template,
-        start_seconds=example.get("start_seconds", math.nan),
-        end_seconds=example.get("end_seconds", math.nan),
         fps=fps,
         sample_rate=sample_rate,
         legacy_audio_skip=legacy_audio_skip,
+        **time_range(example, column),
     )
-    example = {
-        **example,
-        "error": error,
-        "frames": timeline.frames,
-        "fps": timeline.fps,
-        "frame_template": tf.constant(template),
-        "flipped": tf.constant(False),
-    }
-    if "frame_count" in example:
-        example = _keep_listed_frames(example)
+    example, frames, size = {**example, "error": error}, timeline.frames, timeline.size
+    if column == "path" and "frame_count" in example:
+        example, frames = _keep_listed_frames(example, frames)
     if sample_rate:
-        sound = tf.zeros([tf.cast(timeline.audio_length, tf.int32), 0], tf.uint8)
-        example |= {"audio_start": timeline.audio_start, "sound": sound, "sample_rate": tf.constant(sample_rate)}
-    size = geometry.short_side_size(timeline.size, short_side) if short_side else timeline.size
-    return _scale(example, size, "ffmpeg")
+        audio = VideoPlan(example, key).audio
+        example = audio.start(
+            path, first_sample=timeline.audio_start, length=timeline.audio_length, sample_rate=sample_rate
+        )
+    if short_side:
+        check_limit("frame_pixels", short_side**2, f"the number of pixels in a frame with a short side of {short_side}")
+        size = geometry.short_side_size(size, short_side)
+    plan = VideoPlan(example, key)
+    return plan.start(path, size, frames=frames, fps=timeline.fps, template=template, with_audio=bool(sample_rate))
 
 
-def _keep_listed_frames(example: Example) -> Example:
+def _keep_listed_frames(example: Example, frames: tf.Tensor) -> tuple[Example, Any]:
     """A `folder count label` list decides how many frames are sampled from, as it does in the original loaders."""
-    listed, found = tf.cast(example["frame_count"], tf.int32), tf.shape(example["frames"])[0]
+    listed, found = tf.cast(example["frame_count"], tf.int32), tf.shape(frames)[0]
     message = "the list gives it {} frames, but it has {}. Correct the count, or extract the frames again."
     example = reject(example, listed > found, message, listed, found, kind="too_short")
-    return {**example, "frames": example["frames"][: tf.where(listed > 0, listed, found)]}
-
-
-@step("plan")
-def resize_short_side(example: Example, *, size: int = 224, method: str = "opencv") -> Example:
-    """Plans a bilinear resize of the short side to `size`: "opencv" is plain, "pillow" antialiased."""
-    check_choice("method", method, resizing.METHODS)
-    check_counts(size=size)
-    require_before(example, "corner", "any crop")
-    return _scale(example, geometry.short_side_size(picture_size(example), size), method)
-
-
-@step("plan")
-def crop_frames(
-    example: Example, *, seed: tf.Tensor, training: bool, size: int | Sequence[int] = 224, random: bool | None = None
-) -> Example:
-    """Plans one crop for the whole clip: central, or at a `random` place, which by default it is in training."""
-    is_random = training if random is None else random
-    return plan_crop(example, *geometry.height_and_width(size), seed if is_random else None)
-
-
-@step("plan", only="training")
-def flip_frames(example: Example, *, seed: tf.Tensor, probability: float = 0.5) -> Example:
-    """Plans to mirror the whole clip, with the given probability."""
-    check_numbers(0, 1, probability=probability)
-    return {**example, "flipped": example["flipped"] ^ seeds.coin(seed, probability)}
+    return example, frames[: tf.where(listed > 0, listed, found)]
 
 
 @step("decode")
-def decode_clip(example: Example) -> Example:
-    """Decodes the plan: `video`, uint8 [..., T, H, W, 3], and if sound was planned `audio`, float32 [samples]."""
-    video, error = decoding.decode_frames(
-        example["path"],
-        error_of(example),
-        example["frames"],
-        template=example["frame_template"],
-        scaled_size=example["scaled_size"],
-        method=example["scale_method"],
-        box=tf.concat([example.get("corner", [0, 0]), picture_size(example)], axis=0),
-        flipped=example["flipped"],
-    )
-    video.set_shape([*example["frames"].shape, *example["picture"].shape[:2], 3])
-    decoded = {key: value for key, value in example.items() if key not in _PLAN_ONLY} | {"video": video}
-    if "sound" in example:
-        decoded["audio"], error = decoding.decode_audio(
-            example["path"],
-            error,
-            rate=example["sample_rate"],
-            start=example["audio_start"],
-            count=sound_length(example),
-        )
-        decoded["audio"].set_shape(example["sound"].shape[:1])
-    return {**decoded, "error": error}
+def decode_clip(example: Example, *, key: str = "video") -> Example:
+    """Decodes the planned frames, uint8 [..., T, H, W, 3], and any audio that `probe_clip` planned with them."""
+    plan = VideoPlan(example, key)
+    example = plan.decoded(*decoding.decode_frames(plan, error_of(example)))
+    audio = VideoPlan(example, key).audio
+    if plan.with_audio and audio.exists:
+        return audio.decoded(*decoding.decode_audio(audio, error_of(example)))
+    return example
 
 
-@step("tensor")
+@step("tensor", describe=finished("video"))
 def finish_video(
     example: Example,
     *,
@@ -201,14 +109,14 @@ def finish_video(
     std: pixels.PerChannel = pixels.IMAGENET_STD,
     dtype: str = "float32",
     layout: str = "cthw",
+    key: str = "video",
 ) -> Finish:
-    """Gives `video` its final form: (x / 255 - mean) / std, with its last four axes in the order of `layout`.
+    """Gives a video its final form: (x / 255 - mean) / std, with its last four axes in the order of `layout`.
 
-    If the example has `segment_frames`, int32 [S, L], the frames are also cut into those segments. As a recipe's last
-    tensor step this costs no copy of its own, and allows `compact=True`.
+    If segments are planned, the frames are also cut into those. Among a recipe's last tensor steps this costs no copy
+    of its own, and allows `compact=True`.
     """
     check_choice("dtype", dtype, ("float16", "float32"))
     check_choice("layout", layout, pixels.LAYOUTS)
-    uint8_pixels(example, "video")
-    index_key = "segment_frames" if "segment_frames" in example else None
-    return Finish("video", pixels.normalization_table(mean, std, dtype), layout, index_key)
+    uint8_pixels(example, key)
+    return Finish(key, pixels.normalization_table(mean, std, dtype), layout, VideoPlan(example, key).segments_key)

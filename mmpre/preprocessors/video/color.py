@@ -1,4 +1,4 @@
-"""Training steps that change the colours of `video`, [..., T, H, W, 3]."""
+"""Training steps that change the colours of a video, [..., T, H, W, 3], or of an image."""
 
 import tensorflow as tf
 
@@ -15,6 +15,7 @@ def distort_color(
     jitter_probability: float = 0.0,
     gray_probability: float = 0.0,
     strength: float = 1.0,
+    key: str = "video",
 ) -> Example:
     """Sometimes jitters brightness, contrast, saturation and hue, in a random order, and then sometimes greys.
 
@@ -25,17 +26,17 @@ def distort_color(
         return example
     draws = color.draw_distortion(
         seed,
-        tf.shape(example["video"])[:-4],
+        tf.shape(example[key])[:-4],
         jitter_probability=jitter_probability,
         gray_probability=gray_probability,
         strength=strength,
     )
-    return {**example, "video": color.distort(example["video"], draws)}
+    return {**example, key: color.distort(example[key], draws)}
 
 
 @step("tensor", only="training")
-def jitter_color_per_frame(example: Example, *, seed: tf.Tensor, strength: float = 1.0) -> Example:
+def jitter_color_per_frame(example: Example, *, seed: tf.Tensor, strength: float = 1.0, key: str = "video") -> Example:
     """Jitters every frame as `distort_color` does, each with its own draw."""
-    frames = tf.shape(example["video"])[:-3]
+    frames = tf.shape(example[key])[:-3]
     draws = color.draw_distortion(seed, frames, jitter_probability=1.0, gray_probability=0.0, strength=strength)
-    return {**example, "video": color.distort(example["video"], draws)}
+    return {**example, key: color.distort(example[key], draws)}

@@ -1,27 +1,38 @@
-"""Plan steps that choose a classifier's frames: [T] in training and validation, [views, T] in test."""
+"""Plan steps that choose a video's frames: [T] in training and validation, [views, T] in test."""
 
 import tensorflow as tf
 
 from mmpre.core import seeds
-from mmpre.core.setting_checks import check_counts
+from mmpre.core.plans import VideoPlan
+from mmpre.core.setting_checks import check_counts, check_limit
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, check_choice
 from mmpre.ops.video import sampling
 
 
-def _count(example: Example) -> tf.Tensor:
-    if example["frames"].shape.rank != 1:
+def _unsampled(plan: VideoPlan, split: str, length: int, views: int) -> tuple[VideoPlan, tf.Tensor]:
+    """Checks a sampler's settings, and returns its plan with the number of frames to choose from."""
+    check_counts(length=length, views=views)
+    check_limit("example_frames", length * (views if split == "test" else 1), "the number of frames in an example")
+    if plan.frames.shape.rank != 1:
         raise ConfigError("The frames have been split into views already. Keep one sampler in the recipe.")
-    return tf.shape(example["frames"])[0]
+    return plan, tf.shape(plan.frames)[0]
 
 
-def _keep(example: Example, indices: tf.Tensor) -> Example:
-    return {**example, "frames": tf.gather(example["frames"], indices)}
+def _keep(plan: VideoPlan, indices: tf.Tensor) -> Example:
+    return plan.with_frames(tf.gather(plan.frames, indices))
 
 
 @step("plan")
 def sample_segments(
-    example: Example, *, seed: tf.Tensor, split: str, length: int = 16, views: int = 2, validation: str = "even"
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    split: str,
+    length: int = 16,
+    views: int = 2,
+    validation: str = "even",
+    key: str = "video",
 ) -> Example:
     """Something-Something's sampler: in training, a random frame from each of `length` segments.
 
@@ -33,36 +44,59 @@ def sample_segments(
         views: Clips of a test video.
         validation: Whether validation takes the middles of "even" parts of the whole video, as the original does for
             files, or of the whole "segments" of training, as it does for folders of frames.
+        key: The video.
     """
-    check_counts(length=length, views=views)
+    plan, count = _unsampled(VideoPlan(example, key), split, length, views)
     check_choice("value of `validation`", validation, ("even", "segments"))
     if split == "train":
-        return _keep(example, sampling.random_segments(_count(example), length, seeds.uniform(seed, shape=[length])))
+        return _keep(plan, sampling.random_segments(count, length, seeds.uniform(seed, shape=[length])))
     if split == "test":
-        return _keep(example, sampling.even_views(_count(example), length, views))
+        return _keep(plan, sampling.even_views(count, length, views))
     centers = sampling.even_centers if validation == "even" else sampling.segment_centers
-    return _keep(example, centers(_count(example), length))
+    return _keep(plan, centers(count, length))
 
 
 @step("plan")
-def sample_sparse(example: Example, *, seed: tf.Tensor, split: str, length: int = 16, views: int = 4) -> Example:
+def sample_sparse(
+    example: Example, *, seed: tf.Tensor, split: str, length: int = 16, views: int = 4, key: str = "video"
+) -> Example:
     """Takes a frame from each of `length` spans that cover the video: a random one in training, else the middle one."""
-    check_counts(length=length, views=views)
+    plan, count = _unsampled(VideoPlan(example, key), split, length, views)
     if split == "train":
-        return _keep(example, sampling.random_sparse(_count(example), length, seeds.uniform(seed, shape=[length])))
+        return _keep(plan, sampling.random_sparse(count, length, seeds.uniform(seed, shape=[length])))
     if split == "test":
-        return _keep(example, sampling.sparse_views(_count(example), length, views))
-    return _keep(example, sampling.sparse_views(_count(example), length, 1)[0])
+        return _keep(plan, sampling.sparse_views(count, length, views))
+    return _keep(plan, sampling.sparse_views(count, length, 1)[0])
 
 
 @step("plan")
 def sample_dense(
-    example: Example, *, seed: tf.Tensor, split: str, length: int = 16, stride: int = 4, views: int = 4
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    split: str,
+    length: int = 16,
+    stride: int = 4,
+    views: int = 4,
+    key: str = "video",
 ) -> Example:
     """Takes `length` frames from a window of `length * stride`: a random one in training, else the middle one."""
-    check_counts(length=length, stride=stride, views=views)
+    check_counts(stride=stride)
+    plan, count = _unsampled(VideoPlan(example, key), split, length, views)
     if split == "train":
-        return _keep(example, sampling.random_dense(_count(example), length, stride, seeds.uniform(seed, shape=[1])))
+        return _keep(plan, sampling.random_dense(count, length, stride, seeds.uniform(seed, shape=[1])))
     if split == "test":
-        return _keep(example, sampling.dense_views(_count(example), length, stride, views))
-    return _keep(example, sampling.central_dense(_count(example), length, stride))
+        return _keep(plan, sampling.dense_views(count, length, stride, views))
+    return _keep(plan, sampling.central_dense(count, length, stride))
+
+
+@step("plan")
+def drop_view_axis(example: Example, *, key: str = "video") -> Example:
+    """Turns a sampler's single test view, [1, T] frames, into [T], so that all splits have the same shapes."""
+    plan = VideoPlan(example, key)
+    frames = plan.frames
+    if frames.shape.rank == 1:
+        return example
+    if frames.shape[0] != 1:
+        raise ConfigError(f"It takes one view of a video, not {frames.shape[0]}. Set the sampler's `views` to 1.")
+    return plan.with_frames(frames[0])

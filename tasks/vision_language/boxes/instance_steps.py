@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from mmpre.core import buffers
 from mmpre.core.kernels import kernel
+from mmpre.core.plans import ImagePlan
 from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, step
-from mmpre.errors import DataError, check_choice
+from mmpre.errors import ConfigError, DataError, check_choice
 from mmpre.ops import decoding
 from mmpre.ops.image import coco_masks, image_sizes
 from mmpre.ops.image.geometry import height_and_width
@@ -29,8 +30,9 @@ _ERROR = tf.TensorSpec([], tf.string)
 
 
 def _canvas_size(example: Example) -> tuple[int, int]:
-    require_after(example, "canvas", "jitter_scale")
-    return tuple(example["canvas"].shape[:2])
+    if (size := ImagePlan(example).output_size) is None:
+        raise ConfigError("It must come after jitter_scale. Add that to the recipe, or swap them.")
+    return size
 
 
 @step("plan")
@@ -61,8 +63,7 @@ def jitter_scale(
     example = reject({**example, "error": error}, differs, message, *sides, kind="bad_annotation")
     random = (jitter, jitter.draw(seed)) if training and enabled else ()
     info, scale = padded_resize.plan_resize(source, size, *random)
-    # The canvas has no channels yet. Its shape tells later steps the size while the graph is being built.
-    return {**example, "image_info": info, "scale": scale, "canvas": tf.zeros([*size, 0])}
+    return {**ImagePlan(example).resize_to(size), "image_info": info, "scale": scale}
 
 
 @step("plan")

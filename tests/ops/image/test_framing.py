@@ -25,11 +25,3 @@ def test_letterbox_centres_the_picture(old, rows, columns):
     expected[:, slice(*rows), slice(*columns)] = 9
     boxed = both_ways(lambda x: framing.letterbox(x, 10, 10), np.full((1, *old, 3), 9, np.uint8))
     np.testing.assert_array_equal(boxed, expected)
-
-
-@pytest.mark.parametrize("chosen", [True, False, [True, False, True]])
-@pytest.mark.parametrize("dtype", [np.uint8, np.float16])
-def test_only_the_chosen_are_mirrored(chosen, dtype):
-    frames = SEGMENTS.astype(dtype)
-    expected = np.where(np.reshape(chosen, (-1, 1, 1, 1, 1)), frames[..., ::-1, :], frames)
-    np.testing.assert_array_equal(both_ways(lambda x: framing.flip_where(chosen, x), frames), expected)

@@ -7,8 +7,9 @@ from scipy import stats
 
 from mmpre.errors import ConfigError
 from mmpre.preprocessors.audio import effects
-from mmpre.preprocessors.video import color, framing
-from tests.av_plans import SEED
+from mmpre.preprocessors.video import color
+from mmpre.tasks.av_sync import frame_steps
+from tests.av_plans import SEED, both_ways
 from tests.draws import draw_many
 
 RANDOM = np.random.default_rng(0)
@@ -24,7 +25,7 @@ STEPS = [
     (effects.add_audio_noise, "audio", "probability"),
     (color.distort_color, "video", "jitter_probability"),
     (color.distort_color, "video", "gray_probability"),
-    (framing.flip_segments, "video", "probability"),
+    (frame_steps.flip_segments, "video", "probability"),
 ]
 
 
@@ -62,9 +63,9 @@ def test_equal_frames_get_different_jitter():
 def test_a_zoom_is_a_smaller_crop_from_anywhere_and_comes_out_at_full_size():
     def draw(seed):
         example = {"picture": tf.zeros([16, 18, 0]), "flipped": tf.constant(False)}
-        example = framing.crop_or_zoom(example, seed=seed, size=14, zoom_probability=0.2)
+        example = frame_steps.crop_or_zoom(example, seed=seed, size=14, zoom_probability=0.2)
         height, width, _ = tf.unstack(tf.shape(example["picture"]))
-        video = framing.enlarge_zoom({**example, "video": tf.zeros([2, height, width, 3], tf.uint8)})["video"]
+        video = frame_steps.enlarge_zoom({**example, "video": tf.zeros([2, height, width, 3], tf.uint8)})["video"]
         assert video.shape == (2, 14, 14, 3)
         return height, example["corner"]
 
@@ -72,3 +73,11 @@ def test_a_zoom_is_a_smaller_crop_from_anywhere_and_comes_out_at_full_size():
     assert stats.binomtest((sides == 12).sum(), 2000, 0.2).pvalue > 0.001
     assert corners[sides == 12].max(axis=0).tolist() == [4, 6]
     assert corners[sides == 14].max(axis=0).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("chosen", [True, False, [True, False, True]])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16])
+def test_only_the_chosen_are_mirrored(chosen, dtype):
+    frames = np.random.default_rng(0).integers(0, 256, (3, 2, 6, 8, 3)).astype(dtype)
+    expected = np.where(np.reshape(chosen, (-1, 1, 1, 1, 1)), frames[..., ::-1, :], frames)
+    np.testing.assert_array_equal(both_ways(lambda x: frame_steps.flip_where(chosen, x), frames), expected)

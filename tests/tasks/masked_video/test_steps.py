@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from mmpre.errors import ConfigError
+from mmpre.preprocessors.video.sampling import drop_view_axis
 from mmpre.tasks.masked_video import multiscale_crop
 from mmpre.tasks.masked_video import steps as masked_video
 from tests.draws import draw_many
@@ -83,7 +84,7 @@ def test_a_drawn_ratio_pads_the_targets_and_marks_the_padding():
         (masked_video.sample_context_and_target, {}, {"gap": (300, 100)}, "one time or"),
         (masked_video.sample_context_and_target, {}, {"unit": "frames", "step": 1.5}, "whole numbers"),
         (masked_video.crop_multiscale, {}, {"scales": [1, 875]}, "at most 1"),
-        (masked_video.drop_view_axis, {"frames": tf.zeros([4, 16], tf.int32)}, {}, "`views` to 1"),
+        (drop_view_axis, {"frames": tf.zeros([4, 16], tf.int32)}, {}, "`views` to 1"),
         (masked_video.mask_patches, {"video": tf.zeros([3, 2, 16, 16])}, {}, "before finish_video"),
         (masked_video.mask_patches, {"video": tf.zeros([2, 2, 16, 16, 3], tf.uint8)}, {}, "one clip"),
     ],

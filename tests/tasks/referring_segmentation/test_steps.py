@@ -8,6 +8,7 @@ from PIL import Image
 from mmpre.errors import ConfigError
 from mmpre.ops.image import coco_masks
 from mmpre.ops.text import vocabularies
+from mmpre.preprocessors.image.stills import finish_image
 from mmpre.tasks.referring_segmentation import steps
 from tests.draws import draw_many
 
@@ -93,8 +94,8 @@ def test_a_bad_annotation_is_a_bad_row_of_the_right_shape(image, tmp_path, monke
 def test_finishing_follows_layout_and_dtype():
     levels = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
     example = {"image": tf.constant(levels)}
-    finished = steps.finish_image(example, mean=0, std=[1, 2, 4], layout="hwc", dtype="float16")
+    finished = finish_image(example, mean=0, std=[1, 2, 4], layout="hwc", dtype="float16")
     assert finished["image"].dtype == tf.float16
     np.testing.assert_allclose(finished["image"], levels / 255 / [1, 2, 4], rtol=1e-3)
     with pytest.raises(ConfigError, match="float16 already"):
-        steps.finish_image(finished)
+        finish_image(finished)

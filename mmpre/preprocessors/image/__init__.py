@@ -1,0 +1,1 @@
+"""Steps for images, and for the pixels of images and videos alike."""

@@ -1,0 +1,44 @@
+"""The steps that every recipe for still images shares: probe, decode, finish."""
+
+from mmpre.core.finishing import Finish
+from mmpre.core.plans import ImagePlan
+from mmpre.core.rejection import error_of
+from mmpre.core.steps import Example, step
+from mmpre.errors import check_choice
+from mmpre.ops import decoding
+from mmpre.ops.image import pixels
+from mmpre.preprocessors.columns import file_in
+from mmpre.preprocessors.descriptions import finished, sets
+from mmpre.preprocessors.expectations import uint8_pixels
+
+
+@step("plan", describe=sets("image", layout="hwc"))
+def probe_image(example: Example, *, orient: bool = True, column: str = "path", key: str = "image") -> Example:
+    """Reads the header of the file in `column`, and plans the whole image. `orient` turns it as its EXIF data says."""
+    path = file_in(example, column)
+    size, error = decoding.probe_image(path, error_of(example), orient=orient)
+    return ImagePlan({**example, "error": error}, key).start(path, size, orient=orient)
+
+
+@step("decode")
+def decode_image(example: Example, *, key: str = "image") -> Example:
+    """Decodes the planned image: uint8 [H, W, 3]."""
+    plan = ImagePlan(example, key)
+    return plan.decoded(*decoding.decode_planned_image(plan, error_of(example)))
+
+
+@step("tensor", describe=finished("image"))
+def finish_image(
+    example: Example,
+    *,
+    mean: pixels.PerChannel = pixels.CLIP_MEAN,
+    std: pixels.PerChannel = pixels.CLIP_STD,
+    dtype: str = "float32",
+    layout: str = "chw",
+    key: str = "image",
+) -> Finish:
+    """Gives a uint8 image [H, W, 3] its final form: (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
+    check_choice("dtype", dtype, ("float16", "float32"))
+    check_choice("layout", layout, ("chw", "hwc"))
+    uint8_pixels(example, key)
+    return Finish(key, pixels.normalization_table(mean, std, dtype), layout)
