@@ -36,6 +36,7 @@ class FeatureInfo:
         vocabulary: The seqio Vocabulary of its token ids.
         mask: The feature that is true, or 1, where this one is not padding.
         permutation: The einops pattern by which its axes were moved away from `layout`.
+        column: The column that names the file which it is decoded from.
         opening: How the files of a "clip" column are opened.
         details: Anything else that a preview panel needs.
     """
@@ -48,6 +49,7 @@ class FeatureInfo:
     vocabulary: Any = None
     mask: str = ""
     permutation: str = ""
+    column: str = ""
     opening: Opening | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

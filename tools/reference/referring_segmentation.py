@@ -20,7 +20,6 @@ from PIL import Image
 from mmpre.errors import Error
 from mmpre.ops.image import coco_masks
 from mmpre.ops.text import clip_tokenizer
-from mmpre.ops.text import clip_vocabulary
 from mmpre.preprocessors.image.stills import finish_image
 from mmpre.sources import coco
 from mmpre.tasks.masked_video import coloring

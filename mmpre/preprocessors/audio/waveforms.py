@@ -18,7 +18,7 @@ from mmpre.preprocessors.expectations import SAMPLE_RATE
 def _describe_probe(features: Features, settings: Settings) -> Features:
     rate = settings["sample_rate"]
     features = {**features, **opened(features, settings["column"], Opening("probe_audio", sample_rate=rate))}
-    return {**features, **changed(features, settings["key"], "audio", rate=rate)}
+    return {**features, **changed(features, settings["key"], "audio", rate=rate, column=settings["column"])}
 
 
 @step("plan", describe=_describe_probe)

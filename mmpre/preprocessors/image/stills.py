@@ -1,5 +1,7 @@
 """The steps that every recipe for still images shares: probe, decode, finish."""
 
+from operator import itemgetter
+
 from mmpre.core.finishing import Finish
 from mmpre.core.plans import ImagePlan
 from mmpre.core.rejection import error_of
@@ -12,7 +14,7 @@ from mmpre.preprocessors.descriptions import finished, sets
 from mmpre.preprocessors.expectations import uint8_pixels
 
 
-@step("plan", describe=sets("image", layout="hwc"))
+@step("plan", describe=sets("image", layout="hwc", column=itemgetter("column")))
 def probe_image(example: Example, *, orient: bool = True, column: str = "path", key: str = "image") -> Example:
     """Reads the header of the file in `column`, and plans the whole image. `orient` turns it as its EXIF data says."""
     path = file_in(example, column)

@@ -19,10 +19,10 @@ from mmpre.preprocessors.expectations import uint8_pixels
 
 
 def _describe_probe(features: Features, settings: Settings) -> Features:
-    key, rate = settings["key"], settings["sample_rate"]
-    features = {**features, **opened(features, settings["column"], Opening("probe_clip", settings["template"], rate))}
-    audio = changed(features, VideoPlan({}, key).audio.key, "audio", rate=rate) if rate else {}
-    return {**features, **changed(features, key, "video", layout="thwc", rate=settings["fps"]), **audio}
+    key, column, rate = settings["key"], settings["column"], settings["sample_rate"]
+    features = {**features, **opened(features, column, Opening("probe_clip", settings["template"], rate))}
+    audio = changed(features, VideoPlan({}, key).audio.key, "audio", rate=rate, column=column) if rate else {}
+    return {**features, **changed(features, key, "video", layout="thwc", rate=settings["fps"], column=column), **audio}
 
 
 @step("plan", describe=_describe_probe)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mmpre.core.rejection import Rejection
 from mmpre.errors import ConfigError
 from mmpre.tasks.av_sync.offset_steps import crop_for_syncability, crop_with_offset, crop_without_offset, trim_streams
 from tests.av_plans import SEED, plan
@@ -21,7 +22,7 @@ def many(step, example, split="train", **settings):
 
 
 def error(example):
-    return example["error"].numpy().decode()
+    return str(Rejection.decode(example["error"].numpy().decode()))
 
 
 def test_labels_say_where_picture_and_sound_were_taken_from():
@@ -64,7 +65,7 @@ def test_a_short_clip_is_refused_whatever_it_draws():
     many(crop_with_offset, plan(175, 112000))
     errors = draw_many(lambda seed: crop_with_offset(plan(174, 111360), seed=seed)["error"], 50)
     assert {text.decode() for text in errors} == {
-        "it is too short: it has 6.96 s of picture with sound, and a 5 s window with offsets up to 2 s needs 7 s. "
+        "it is too short: it has 6.96 s of video with audio, and a 5 s window with offsets up to 2 s needs 7 s. "
         "Remove the row, or shorten the window or the offsets."
     }
     assert not error(once(crop_with_offset, plan(150, 96000, offset_sec=0.2, vstart_sec=0.4)))
@@ -75,7 +76,7 @@ def test_a_short_clip_is_refused_whatever_it_draws():
 def test_a_fixed_offset_that_does_not_fit_is_a_bad_row_of_the_right_shape(offset, start, split):
     row = plan(offset_sec=offset, vstart_sec=start)
     result = once(crop_with_offset, row, split, fixed_offsets=True, jitter_seconds=0.01)
-    assert "does not fit in its 10.00 s of picture with sound. Correct offset_sec and vstart_sec." in error(result)
+    assert "does not fit in its 10.00 s of video with audio. Correct offset_sec and vstart_sec." in error(result)
     assert (len(result["frames"]), len(result["sound"])) == (125, 80000)
 
 

@@ -90,7 +90,7 @@ def test_fixed_offsets_hold_and_rows_that_cannot_work_are_named(folder, caplog):
     assert batch["valid"].tolist() == [True, False, False, False, True]
     assert [batch[key][0] for key in ("offset_class", "first_frame", "first_sample")] == [7, 56, 26879]
     check_offset(batch["video"][4, ::2], batch["audio"][4, ::2, 0], 0.4, "25.mp4")
-    for cause in (r"with an offset of 2.00 s, does not fit", "needs 7 s", "has no sound"):
+    for cause in (r"with an offset of 2.00 s, does not fit", "needs 7 s", "has no audio"):
         assert cause in caplog.text
     with pytest.raises(mmpre.DataError, match=r"25\.mp4.*Correct offset_sec and vstart_sec.*clips\.csv:3"):
         load(folder, "av_sync", rows, **options)

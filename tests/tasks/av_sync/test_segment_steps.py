@@ -44,7 +44,7 @@ def test_training_takes_every_start_and_jitters_within_the_clip():
 
 def test_a_short_clip_is_a_bad_row_of_the_right_shape():
     example = planned(plan(100, 64000), count=14)
-    assert b"it has 4.00 s of picture and 4.00 s of sound, and 14 segments need 8.96 s" in example["error"].numpy()
+    assert b"it has 4.00 s of video and 4.00 s of audio, and 14 segments need 8.96 s" in example["error"].numpy()
     assert len(example["frames"]) == 224
 
 
