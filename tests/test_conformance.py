@@ -8,18 +8,44 @@ from tests.conftest import REPOSITORY
 from tools import conformance
 
 FOLDER = REPOSITORY / "tests/reference"
-FAMILIES = ["av_sync", "masked_video", "referring_segmentation", "video_classification", "vision_language"]
+VGGSOUND = ("3qesirWAGt4_20000_30000", "ZYc410CE4Rg_0_10000")
+# The only cases of each family that may be skipped, since they need files that the repository does not hold.
+MAY_SKIP = {
+    # Real clips. `test_the_real_clips_pass` runs these and video classification's.
+    "av_sync": {
+        *(f"real_vggsound_{clip}.{n}.{audio}" for clip in VGGSOUND for n in (0, 1) for audio in ("aligned", "legacy")),
+        *(f"real_lrs3_C8zY0oAdQrs_00018.{n}.aligned" for n in (0, 1)),
+    },
+    "video_classification": {"real_validation", "real_test", "real_decode"},
+    "masked_video": set(),
+    # CLIP's published merges.
+    "referring_segmentation": {"tokens_clip_17", "tokens_clip_22"},
+    # Tokenizers from the Hugging Face hub.
+    "vision_language": {
+        "tokenizer_gpt2",
+        "tokenizer_gpt2_padded",
+        "tokenizer_gpt2_pad_equal",
+        "tokenizer_smollm2",
+        "tokenizer_without_bos",
+        "tokenizer_pad_too_small",
+        "decode_truncate_true",
+        "decode_truncate_false",
+        "decode_padding",
+        "example_text_gpt2",
+    },
+}
 
 
 def failures(outcomes):
     return [f"{name}: {reason}" for name, outcome, reason in outcomes if outcome == "failed"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", MAY_SKIP)
 def test_the_synthetic_cases_pass(family):
     outcomes = list(conformance.run(FOLDER / family))
     assert not failures(outcomes)
-    assert sum(outcome == "passed" for _, outcome, _ in outcomes) > 0.85 * len(outcomes)
+    assert {name for name, outcome, _ in outcomes if outcome == "skipped"} <= MAY_SKIP[family]
+    assert {name for name, _, _ in outcomes} > MAY_SKIP[family]
 
 
 @pytest.mark.parametrize("family", ["av_sync", "video_classification"])
