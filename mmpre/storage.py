@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from mmpre.errors import ConfigError, Error, StorageError
+from mmpre.stalls import Watch
 
 Path = str | os.PathLike[str]
 _T = TypeVar("_T")
@@ -81,10 +82,11 @@ def parent(path: Path) -> str:
 def status(path: Path) -> Status:
     """Returns a path's size, version and kind, in one request."""
     if is_remote(path):
-        info = _remote(path, lambda system, key: system.info(key))
+        with Watch(path):
+            info = _remote(path, lambda system, key: system.info(key))
         version = info.get("ETag") or info.get("generation") or ""
         return Status(int(info["size"] or 0), str(version), info["type"] == "directory")
-    with reporting(path):
+    with Watch(path), reporting(path):
         try:
             result = os.stat(path)
         except (NotADirectoryError, ValueError) as error:  # ValueError: the name holds a null byte.
@@ -118,7 +120,7 @@ def list_folder(path: Path) -> list[str]:
         keys = _remote(path, lambda system, key: system.ls(key, detail=False))
         own_key = os.fspath(path).partition("://")[2].rstrip("/")
         return sorted({posixpath.basename(key.rstrip("/")) for key in keys if key.rstrip("/") != own_key})
-    with reporting(path):
+    with Watch(path), reporting(path):
         return sorted(os.listdir(path))
 
 
@@ -127,8 +129,9 @@ def read_bytes(path: Path, start: int | None = None, length: int | None = None) 
     if length == 0:
         return b""
     if is_remote(path):
-        return _remote(path, lambda system, key: _read_range(system, key, start or 0, length))
-    with reporting(path), open(path, "rb") as file:
+        with Watch(path):
+            return _remote(path, lambda system, key: _read_range(system, key, start or 0, length))
+    with Watch(path), reporting(path), open(path, "rb") as file:
         if start:
             file.seek(start)
         return file.read(length)
@@ -138,7 +141,7 @@ def open_file(path: Path) -> BinaryIO:
     """Opens a seekable binary file for reading. In a bucket, each read fetches only about the range asked for."""
     if is_remote(path):
         return io.BufferedReader(_RemoteFile(os.fspath(path)), _BLOCK_BYTES)
-    with reporting(path):
+    with Watch(path), reporting(path):
         return open(path, "rb")
 
 

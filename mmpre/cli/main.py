@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from absl import flags
 
 import mmpre
+from mmpre import stalls
 from mmpre.errors import ConfigError, Error, MediaError, suggest
 from mmpre.jobs.terminal import visible
 
@@ -35,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     logger.addHandler(handler)
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with stalls.exiting_on_interrupt():
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # As in `mmpre list | head -1`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from mmpre import startup
+from mmpre import stalls, startup
 from mmpre.core import buffers, kernels
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example
@@ -94,7 +94,7 @@ class Stream:
         self._position = 0
         self._exhausted = False
         self._started = 0.0
-        self._iterator: tf.data.Iterator | None = None
+        self._iterator: Iterator[Example] | None = None
         self.class_names = feed.shared_class_names(members) or ()
         # Building it now checks the whole recipe. Nothing is read until a batch is asked for.
         self.element_spec, _ = split_report(self._build(range(0)).element_spec)
@@ -320,14 +320,14 @@ class Stream:
         for cause in filter(None, report["dropped"].flat if "dropped" in report else ()):
             self._monitor.report(as_dropped_error(cause))
 
-    def _start(self, batches: range) -> tf.data.Iterator:
+    def _start(self, batches: range) -> Iterator[Example]:
         with tf.device("CPU:0"):
             dataset, self._started = self._build(batches), time.monotonic()
-            return iter(dataset)
+            return stalls.interruptible(_on_cpu(iter(dataset)))
 
-    def _take(self, iterator: tf.data.Iterator, number: int) -> Batch:
+    def _take(self, iterator: Iterator[Example], number: int) -> Batch:
         """Hands over the iterator's next batch, which should be batch `number`, and moves past it."""
-        with tf.device("CPU:0"), kernels.translated_errors():
+        with kernels.translated_errors():
             tensors = next(iterator, None)
         if tensors is None:
             raise ConfigError(batching.LOST_SLOTS)
@@ -338,3 +338,13 @@ class Stream:
         self._check(report)
         self._position = int(report[REPORT + "position"][-1]) if self._packed else number + 1
         return batch
+
+
+def _on_cpu(iterator: Iterator[Example]) -> Iterator[Example]:
+    """Places each `next` on the CPU. Unlike a generator, it keeps no batch alive between them."""
+
+    def take() -> Example | None:
+        with tf.device("CPU:0"):
+            return next(iterator, None)
+
+    return iter(take, None)
