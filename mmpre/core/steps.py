@@ -14,7 +14,7 @@ from mmpre.core import finish_kernel, gin_tables, seeds
 from mmpre.core.features import Describe, Features
 from mmpre.core.finishing import Finish
 from mmpre.core.rejection import error_of, reject  # noqa: F401
-from mmpre.core.setting_checks import check_types
+from mmpre.core.setting_checks import check_example_size, check_types
 from mmpre.errors import check_choice
 
 Example = dict[str, Any]
@@ -69,7 +69,10 @@ class Step:
             supplied["seed"] = step_seed(data, self.name, self.occurrence) if seed is None else seed
         if "sequence_length" not in self.all_settings:
             supplied["sequence_length"] = None
-        return self.function(data, **{name: supplied[name] for name in supplied if name in wanted}, **self.settings)
+        result = self.function(data, **{name: supplied[name] for name in supplied if name in wanted}, **self.settings)
+        if isinstance(result, Mapping) and self.stage != "batch":
+            check_example_size(result)
+        return result
 
     def apply(self, example: Example, split: str, seed: tf.Tensor | None = None) -> Example:
         """Returns the example after the step."""

@@ -270,6 +270,7 @@ def _decode_image_part(
     error: str,
     path: str,
     orient: bool,
+    alpha: str,
     scaled_size: np.ndarray,
     scale_method: str,
     box: np.ndarray,
@@ -283,7 +284,7 @@ def _decode_image_part(
     def read() -> np.ndarray:
         limits.check(path, "frame_pixels", math.prod(scaled), "the number of pixels in the resized image")
         limits.check(path, "example_bytes", 3 * math.prod(sides), "the example's size in bytes")
-        image = resizing.resize_frame(images.read_image(path, orient=orient), scaled, scale_method)
+        image = resizing.resize_frame(images.read_image(path, orient=orient, alpha=alpha), scaled, scale_method)
         image = resizing.resize_frame(image[top : top + height, left : left + width], sides, method)
         out = buffers.empty((*sides, 3), np.uint8)
         _copy(image, out, flipped)
@@ -292,11 +293,11 @@ def _decode_image_part(
     return read_or_placeholder(error, read, lambda: buffers.zeros((*sides, 3), np.uint8))
 
 
-def decode_planned_image(plan: ImagePlan, error: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def decode_planned_image(plan: ImagePlan, error: Any, *, alpha: str) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns uint8 [H, W, 3], scaled, cropped, resized and mirrored as planned, and the error."""
     cut = (plan.scaled_size, plan.scale_method, plan.box, plan.output_size or plan.size, plan.output_method)
     spec = tf.TensorSpec([*(plan.output_size or plan.static_size), 3], tf.uint8)
-    return _decode_image_part(error, plan.path, plan.orient, *cut, plan.flipped, returns=[spec, _ERROR])
+    return _decode_image_part(error, plan.path, plan.orient, alpha, *cut, plan.flipped, returns=[spec, _ERROR])
 
 
 def _copy(frame: np.ndarray, out: np.ndarray, flipped: bool) -> None:

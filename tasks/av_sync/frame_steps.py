@@ -12,7 +12,7 @@ from mmpre.core.kernels import kernel
 from mmpre.core.plans import VideoPlan
 from mmpre.core.setting_checks import is_on
 from mmpre.core.steps import Example, step
-from mmpre.ops.image import framing
+from mmpre.ops.image import resizing
 from mmpre.ops.image.geometry import height_and_width
 from mmpre.preprocessors.image.cropping import place_crop
 
@@ -48,7 +48,7 @@ def enlarge_zoom(example: Example) -> Example:
     plan = VideoPlan(example)
     if plan.output_size is None or plan.crops:
         return example
-    return plan.resized(framing.resize_bilinear(example["video"], *plan.output_size))
+    return plan.resized(resizing.resize(example["video"], *plan.output_size, method="torch"))
 
 
 @step("tensor", only="training")

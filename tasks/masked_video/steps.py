@@ -121,7 +121,7 @@ def crop_multiscale(
 def stretch_frames(example: Example, *, size: int | Sequence[int] = 224, method: str = "pillow") -> Example:
     """Resizes uint8 `video` to `size`, a side or (height, width), whatever its aspect ratio."""
     frames = uint8_pixels(example, "video")
-    return {**example, "video": resizing.resize_uint8(frames, *height_and_width(size), method=method)}
+    return {**example, "video": resizing.resize(frames, *height_and_width(size), method=method)}
 
 
 @step("tensor")

@@ -59,7 +59,7 @@ def _frame_index_bounds(case: Case) -> None:
 def _resize_short_side(case: Case) -> None:
     clip = case.inputs["clip"]
     size = geometry.short_side_size(clip.shape[1:3], case.parameters["size"])
-    check(case, output=resizing.resize_uint8(clip, size[0], size[1], method="opencv"))
+    check(case, output=resizing.resize(clip, size[0], size[1], method="opencv"))
 
 
 def _by_row(function: Callable[..., Any]) -> Callable[[Case], None]:

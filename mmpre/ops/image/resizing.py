@@ -53,9 +53,6 @@ def resize(frames: Any, height: Any, width: Any, *, method: str) -> tf.Tensor:
     return tf.ensure_shape(tf.reshape(resized, tf.concat([sides[:-3], [height, width, sides[-1]]], axis=0)), shape)
 
 
-resize_uint8 = resize
-
-
 def resize_frame(frame: np.ndarray, size: tuple[int, int], method: str, out: np.ndarray | None = None) -> np.ndarray:
     """Resizes one [H, W, 3] array to (height, width) by one of METHODS. `out`, if given, may hold the result."""
     if frame.shape[:2] == size:

@@ -7,6 +7,7 @@ from mmpre.core.plans import ImagePlan
 from mmpre.core.rejection import error_of
 from mmpre.core.steps import Example, step
 from mmpre.errors import check_choice
+from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops import decoding
 from mmpre.ops.image import pixels
 from mmpre.preprocessors.columns import file_in
@@ -23,10 +24,11 @@ def probe_image(example: Example, *, orient: bool = True, column: str = "path", 
 
 
 @step("decode")
-def decode_image(example: Example, *, key: str = "image") -> Example:
-    """Decodes the planned image: uint8 [H, W, 3]."""
+def decode_image(example: Example, *, alpha: str = "white", key: str = "image") -> Example:
+    """Decodes the planned image: uint8 [H, W, 3]. Transparent parts lie on "white", or `alpha` is "drop"."""
+    check_choice("alpha", alpha, ALPHA_CHOICES)
     plan = ImagePlan(example, key)
-    return plan.decoded(*decoding.decode_planned_image(plan, error_of(example)))
+    return plan.decoded(*decoding.decode_planned_image(plan, error_of(example), alpha=alpha))
 
 
 @step("tensor", describe=finished("image"))

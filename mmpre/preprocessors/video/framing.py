@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mmpre.core.steps import Example, step
-from mmpre.ops.image import framing, geometry
+from mmpre.ops.image import framing, geometry, resizing
 from mmpre.ops.image.geometry import height_and_width
 from mmpre.preprocessors.expectations import evaluate_statically, length_of
 
@@ -17,7 +17,7 @@ def resize_video(
     if isinstance(size, int):
         old = (length_of(video, -3), length_of(video, -2))
         sides = evaluate_statically(lambda height, width: geometry.short_side_size([height, width], size), *old)
-    return {**example, key: framing.resize_bilinear(video, sides[0], sides[1], antialias=antialias)}
+    return {**example, key: resizing.resize(video, sides[0], sides[1], method=framing.bilinear(antialias))}
 
 
 @step("tensor")

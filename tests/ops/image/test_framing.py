@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mmpre.ops.image import framing
+from mmpre.ops.image import framing, resizing
 from tests.av_plans import both_ways
 
 SEGMENTS = np.random.default_rng(0).integers(0, 256, (3, 2, 12, 20, 3), dtype=np.uint8)
@@ -11,7 +11,7 @@ SEGMENTS = np.random.default_rng(0).integers(0, 256, (3, 2, 12, 20, 3), dtype=np
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("size", [(6, 10), (5, 31), (14, 23), (12, 20)])
 def test_resizing_rounds_the_float_result(size, antialias):
-    resized = both_ways(lambda x: framing.resize_bilinear(x, *size, antialias=antialias), SEGMENTS)
+    resized = both_ways(lambda x: resizing.resize(x, *size, method=framing.bilinear(antialias)), SEGMENTS)
     assert resized.dtype == np.uint8
     np.testing.assert_allclose(resized[2], tf.image.resize(SEGMENTS[2], size, antialias=antialias), atol=0.501)
 
