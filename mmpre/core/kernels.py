@@ -22,7 +22,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
-from mmpre import errors
+from mmpre import errors, stalls
 
 _TOKEN_PREFIX = "mmpre/"
 _EXIT_WAIT_SECONDS = 30
@@ -155,6 +155,6 @@ def _stop_before_exit() -> None:
     """Lets prefetching threads leave Python. One that wants the GIL while Python shuts down aborts the process."""
     _exiting.set()
     deadline = time.monotonic() + _EXIT_WAIT_SECONDS
-    while _running and time.monotonic() < deadline:
+    while _running.copy() - stalls.stuck_threads() and time.monotonic() < deadline:
         time.sleep(0.01)
     time.sleep(0.1)  # Kernels now fail at once, which fills tf.data's buffers and leaves its threads idle.

@@ -90,9 +90,11 @@ def size_and_orientation(source: Source) -> tuple[tuple[int, int], int]:
         return (image.height, image.width), orientation if orientation in _TRANSPOSITIONS else 1
 
 
-def read_mask(source: Source) -> np.ndarray:
+def read_mask(source: Source, *, orient: bool = False) -> np.ndarray:
     """Returns uint8 [H, W], as stored: palette indices or grey levels, up to 255; of colours, the brightest channel."""
     with open_image(BlobFile(find_blob(source)), whole=True) as image:
+        if orient and (orientation := _orientation(image)) in _TRANSPOSITIONS:
+            image = image.transpose(_TRANSPOSITIONS[orientation])
         values = np.array(image.convert("L") if image.mode in ("1", "LA") else image)
         if values.ndim == 3:
             values = np.asarray(image.convert("RGB")).max(axis=2)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from mmpre.core.kernels import kernel
 from mmpre.media import images
+from mmpre.media.orientation import annotated_view
 from mmpre.ops.decoding import read_or_placeholder
 
 
@@ -30,3 +31,23 @@ def _probe(error: str, paths: Any, orient: bool) -> tuple[np.ndarray, str]:
         error, lambda: [images.image_size(path, orient=orient) for path in split_paths(paths)], list
     )
     return np.array(sizes, np.int32).reshape(-1, 2), error
+
+
+def probe_annotated(
+    path: Any, error: Any, stated: Any, *, orient: bool | None, setting: str
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns what `annotated_view` does, as int32 [2] and a bool, and the error. With an error the size is 1x1."""
+    returns = [tf.TensorSpec([2], tf.int32), tf.TensorSpec([], tf.bool), tf.TensorSpec([], tf.string)]
+    return _probe_annotated(error, path, stated, orient is None, bool(orient), setting, returns=returns)
+
+
+@kernel("probe_annotated_image")
+def _probe_annotated(
+    error: str, path: str, stated: np.ndarray, by_size: bool, orient: bool, setting: str
+) -> tuple[np.ndarray, np.bool_, str]:
+    (size, orient), error = read_or_placeholder(
+        error,
+        lambda: annotated_view(path, (stated[0], stated[1]), None if by_size else orient, setting),
+        lambda: ((1, 1), False),
+    )
+    return np.array(size, np.int32), np.bool_(orient), error
