@@ -1,12 +1,14 @@
 """Class lists, and labels to ids."""
 
+import collections
 import dataclasses
 import functools
 import itertools
+import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,17 @@ from mmpre.sources.formats import delimited, documents
 from mmpre.sources.formats.registry import Path
 from mmpre.sources.formats.text import parse_json, read_text, split_lines
 from mmpre.sources.problems import RowError, logger, raising_problems, show
-from mmpre.sources.table import Table, as_text, column_name, whole_number
+from mmpre.sources.table import Table, as_text, column_name, objects, whole_number
 
 # A class-list file, the names in order, or a mapping of names to ids.
 Labels = Path | Sequence[str] | Mapping[str, int]
 
 _MAX_CLASSES = 1 << 20
 _ID_HEADINGS = ("id", "index", "class_id", "label_id")
-_NAME_HEADINGS = ("name", "display_name", "label", "class", "class_name", "label_name", "category")
+_NAME_HEADINGS = ("name", "display_name", "label", "class", "class_name", "label_name", "key", "category")
+# How pandas, R, spreadsheets and databases write a missing value. "None" is left out: it is a common class.
+_MISSING = frozenset(["", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "null", "NULL", "\\N"])
+_LISTED = re.compile(r"""[\[({]\s*(?:(?:["'].*["']|[-+\d.,;\s]*)|[^][(){}]*,[^][(){}]*)\s*[])}]""", re.DOTALL)
 _NUMERIC = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
 _INDEX = r'"?(?P<number>\d{1,9}(?:\.0+|(?:\.\d+)?[eE]\+\d\d)?)"?'
 _NUMBER_FIRST = re.compile(rf"{_INDEX}(?:\s*[,;:|]\s*|\.?\s+)(?P<name>.+)")
@@ -41,12 +46,14 @@ class Classes:
         source: What to pass as `labels` to get this list again.
         first_number: The number by which a manifest names class 0: 1 for lists like UCF101's.
         aliases: Other names for ids, such as AudioSet's machine ids.
+        numbers_are_names: Whether a manifest's label 2 means the class named "2" rather than id 2.
     """
 
     names: tuple[str, ...]
     source: Any
     first_number: int = 0
     aliases: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    numbers_are_names: bool = False
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
@@ -54,9 +61,25 @@ class Classes:
         exact = {name: number for number, name in enumerate(self.names)}
         return {**(loose if len(loose) == len(exact) else {}), **self.aliases, **exact}
 
+    @functools.cached_property
+    def numbered(self) -> dict[float, int]:
+        """The ids of the classes whose names are numbers, by value. A value that two names spell is left out."""
+        values = [_value(name) for name in self.names]
+        counts = collections.Counter(values)
+        return {value: number for number, value in enumerate(values) if value is not None and counts[value] == 1}
+
     def find(self, name: str) -> int | None:
-        """Returns the id of a name, which may differ in case, brackets and underscores if that confuses no classes."""
-        return self._ids.get(_spaced(name), self._ids.get(_loosely(name)))
+        """Returns the id of a name, which may differ in case, brackets, underscores or as 1 does from 1.0.
+
+        A difference counts only if it confuses no classes.
+        """
+        found = self._ids.get(_spaced(name), self._ids.get(_loosely(name)))
+        return found if found is not None or (value := _value(name)) is None else self.numbered.get(value)
+
+
+def _value(text: str) -> float | None:
+    whole = whole_number(text)
+    return float(text) if whole is None and _NUMERIC.fullmatch(text) and "," not in text else whole
 
 
 def _spaced(name: str) -> str:
@@ -68,21 +91,27 @@ def _loosely(name: str) -> str:
     return _spaced(re.sub(r"[\[\]]", "", name).replace("_", " ").casefold())
 
 
-def read_classes(labels: Labels) -> Classes:
+def read_classes(labels: Labels, used: Collection[str] = ()) -> Classes:
     """Returns the class list that `labels` gives.
 
     A file holds a name on each line; or numbers and names, in either order, with or without a header; or JSON: a list
     of names, a list of objects with an id and a name, or an object of names and ids either way round. Ids are kept,
     except that lines of `number name` which count from 1 give ids from 0.
+
+    Args:
+        labels: The file, the names in order, or a mapping of names to ids.
+        used: The labels of a manifest. They tell whether `1 person` is a name, and which column holds the names.
     """
     if not isinstance(labels, str | os.PathLike):
         given = dict(labels) if isinstance(labels, Mapping) else list(labels)
-        classes = _from_pairs(_json_pairs(given, "labels"), "labels")
+        has_ids = isinstance(given, dict) and all(isinstance(value, int) for value in given.values())
+        pairs = zip(given.values(), given, strict=True) if has_ids else _json_pairs(given, "labels")  # type: ignore[union-attr]
+        classes = _from_pairs(pairs, "labels")
         return dataclasses.replace(classes, source=classes.names)
     path = os.fspath(labels)
     text = unicodedata.normalize("NFC", read_text(path))
     if documents.text_form(text, path) == "delimited":
-        classes = _from_text(text, path)
+        classes = _from_text(text, path, set(map(_loosely, used)))
     else:
         classes = _from_pairs(_json_pairs(parse_json(text, path), path), path)
     return dataclasses.replace(classes, source=path if storage.is_remote(path) else os.path.abspath(path))
@@ -92,7 +121,7 @@ def _json_pairs(document: Any, where: str) -> Iterable[tuple[Any, Any]]:
     if isinstance(document, dict) and isinstance(document.get("categories"), list):
         return enumerate(name for _, name in sorted(_json_pairs(document["categories"], where), key=_by_number))
     if isinstance(document, dict):
-        names_first = all(whole_number(str(value)) is not None for value in document.values())
+        names_first = _has_names_first(document, where)
         return [(value, key) if names_first else (key, value) for key, value in document.items()]
     if isinstance(document, list) and not any(isinstance(entry, dict) for entry in document):
         return enumerate(document)
@@ -102,33 +131,68 @@ def _json_pairs(document: Any, where: str) -> Iterable[tuple[Any, Any]]:
     raise ManifestError(f"{where}: is not a class list. Write a list of names, or an object of names and ids.")
 
 
+def _has_names_first(document: dict[Any, Any], where: str) -> bool:
+    """Says whether an object maps names to ids. Where both sides are numbers, the ids are those that count from 0."""
+    keys, values = ([whole_number(str(each)) for each in side] for side in (document, document.values()))
+    if None in keys or None in values:
+        return None not in values
+    keys_count, values_count = (set(side) == set(range(len(side))) for side in (keys, values))
+    if keys_count != values_count:
+        return values_count
+    symmetric = set(zip(keys, values, strict=True)) == set(zip(values, keys, strict=True))
+    if symmetric or not any(isinstance(value, str) for value in document.values()):
+        return True
+    raise ManifestError(
+        f"{where}: both its keys and its values are numbers, so either could be the ids. "
+        "Write the names as a JSON list, in the order of their ids."
+    )
+
+
 def _by_number(pair: tuple[Any, Any]) -> tuple[int, str]:
     return len(str(pair[0])), str(pair[0])
 
 
-def _table_pairs(table: Table) -> Iterable[tuple[Any, Any]]:
-    name = next((heading for heading in _NAME_HEADINGS if heading in table), None)
-    if name is None:
-        raise ManifestError(
-            f"{table.manifest}: has no column of class names, only {show(list(table.cells))}. Add `name`."
-        )
+def _table_pairs(table: Table, used: Collection[str] = ()) -> Iterable[tuple[Any, Any]]:
     number = next((heading for heading in _ID_HEADINGS if heading in table), None)
-    return list(zip(table.raw(number) if number else itertools.count(), table.raw(name), strict=False))
+    names = table.raw(_name_column(table, used))
+    return list(zip(table.raw(number) if number else itertools.count(), names, strict=False))
 
 
-def _from_text(text: str, path: str) -> Classes:
-    lines = [
-        line.strip().rstrip(",;").strip() for line in split_lines(text, path) if not line.startswith(("# ", "```"))
-    ]
-    lines = [line for line in lines if line]
-    headings = {*_ID_HEADINGS, *_NAME_HEADINGS}
-    if any(len({column_name(word) for word in re.split(r"[,;\t|]", line)} & headings) > 1 for line in lines[:10]):
+def _name_column(table: Table, used: Collection[str]) -> str:
+    """Returns the column that the manifest's labels come from; else one that is headed, or alone fit, to be names."""
+    texts = {name: [_loosely(str(cell)) for cell in table.raw(name)] for name in table.cells if name != "mid"}
+    wordy = [name for name, cells in texts.items() if not all(map(_NUMERIC.fullmatch, cells))]
+    distinct = [name for name in wordy if len(set(texts[name])) == len(table)]
+    # A category that repeats is a group of classes.
+    headed = [name for name in _NAME_HEADINGS if name in table and (name != "category" or name not in {*wordy} - {*distinct})]
+    matches = {name: sum(cell in used for cell in texts[name]) for name in (*headed, *distinct)}
+    if headed or len(distinct) == 1 or any(matches.values()):
+        return max(matches, key=matches.__getitem__)
+    raise ManifestError(
+        f"{table.manifest}: none of its columns {show(list(table.cells))} is clearly the class names. Call that one `name`."
+    )
+
+
+def _is_header(line: str) -> bool:
+    words = [column_name(word) for word in re.split(r"[,;\t|]", line)]
+    known = {*words} & {*_ID_HEADINGS, *_NAME_HEADINGS}
+    return len(known) > 1 or (len(words) > 1 and words[0] in _ID_HEADINGS)
+
+
+def _from_text(text: str, path: str, used: Collection[str]) -> Classes:
+    lines = [line.strip().rstrip(",;").strip() for line in split_lines(text, path)]
+    has_header = any(map(_is_header, list(filter(None, lines))[:10]))
+    lines = [line for line in lines if line and (not line.startswith(("# ", "```")) or _loosely(line) in used)]
+    if has_header:
         with raising_problems():
-            table = delimited.read_delimited(text, path, storage.parent(path), headings)
-        pairs = list(_table_pairs(table))
-        return _from_pairs(pairs, path, mids=table.text("mid").tolist() if "mid" in table else ())
+            table = delimited.read_delimited(text, path, storage.parent(path), {*_ID_HEADINGS, *_NAME_HEADINGS})
+        if table.layout.has_header:
+            pairs = list(_table_pairs(table, used))
+            return _from_pairs(pairs, path, mids=table.text("mid").tolist() if "mid" in table else ())
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         matches = [match for match in map(pattern.fullmatch, lines) if match]
+        if any(_loosely(_unquote(match[0])) in used for match in matches):  # The numbers are part of the names.
+            break
         if len(matches) == len(lines):
             pairs = [(whole_number(match["number"]) or 0, match["name"]) for match in matches]
             audioset = [match for _, name in pairs if (match := _AUDIOSET_NAME.fullmatch(name))]
@@ -173,13 +237,69 @@ def _from_pairs(pairs: Iterable[tuple[Any, Any]], where: str, mids: Sequence[str
     return Classes(ordered, None, aliases=dict(zip(mids, names, strict=False)))
 
 
-def infer_classes(table: Table, *, ignore_case: bool = False) -> Classes | None:
-    """Returns the sorted text labels of a whole manifest, or None if its labels are numbers or absent."""
-    labels = table.text("label")
-    distinct = set(labels) - {""}
+def classes_for(table: Table, labels: Labels | None, *, ignore_case: bool = False) -> Classes | None:
+    """Returns the classes of a whole manifest, before a split is chosen, so that all splits get the same ids.
+
+    Args:
+        table: All the rows.
+        labels: Their class list. Without one, text labels are the classes, and numbers give None.
+        ignore_case: Whether text labels are sorted regardless of case.
+    """
+    counts = collections.Counter(_labels(table))
+    if labels is None:
+        return _infer_classes(table, counts, ignore_case)
+    classes = read_classes(labels, counts)
+    return dataclasses.replace(classes, numbers_are_names=_numbers_are_names(table, counts, classes))
+
+
+def _labels(table: Table) -> np.ndarray:
+    """Returns the `label` column as text. A list stays recognisable, so that its message can name multi-label data."""
+    cells = table.raw("label")
+    if table.layout.form == "delimited" or list not in set(map(type, cells)):
+        return table.text("label")
+    return table.map(as_text, objects(json.dumps(cell) if isinstance(cell, list) else cell for cell in cells))
+
+
+def _numbers_are_names(table: Table, counts: Mapping[str, int], classes: Classes) -> bool:
+    """Decides once for the column, by the reading that fits more rows. Names win a tie."""
+    if all(_value(name) is None for name in classes.names):
+        return False
+    named = {label for label in counts if classes.find(label) is not None}
+    ids = range(classes.first_number, classes.first_number + len(classes.names))
+    numbered = {label for label in counts if (whole := whole_number(label)) is not None and whole in ids}
+    if sum(counts[label] for label in named) >= sum(counts[label] for label in numbered):
+        return True
+    if both := [label for label in sorted(named & numbered) if classes.find(label) != ids.index(whole_number(label) or 0)]:
+        logger.warning(
+            "%s: its labels are read as ids, since %s is not a class's name. So %s is not the class of that name.",
+            *(table.manifest, show(min(numbered - named)), show(both[0])),
+        )
+    return False
+
+
+def _multi_labels(labels: Collection[str], known: Collection[str]) -> set[str]:
+    """Returns the labels that list several classes. A name may hold a comma, so there the parts must be labels too."""
+    split = {label: [part.strip() for part in label.split(",")] for label in labels if "," in label}
+    uses = collections.Counter(itertools.chain(known, *split.values()))
+
+    def lists_several(label: str) -> bool:
+        if _LISTED.fullmatch(label) or re.search(r"[^;|][;|]\s*[^;|\s]|^\d+([,\s]+\d+)+$|^/./\w+,", label):
+            return whole_number(label) is None
+        parts = split.get(label, [])
+        return bool(parts) and (all(map(known.__contains__, parts)) if ", " in label else any(uses[p] > 1 for p in parts))
+
+    return set(filter(lists_several, labels))
+
+
+def _infer_classes(table: Table, counts: Mapping[str, int], ignore_case: bool) -> Classes | None:
+    distinct = counts.keys() - {""}
+    if table.layout.form != "folder":  # A folder's name is a class, whatever it spells.
+        distinct -= _MISSING
+        distinct -= _multi_labels(distinct, distinct)
     words = {label for label in distinct if not _NUMERIC.fullmatch(label)}
     # A slip such as "1O" among numbers is a bad row. It must not turn all the others into names with new ids.
-    if not words or (words != distinct and 2 * sum(map(words.__contains__, labels)) <= np.count_nonzero(labels != "")):
+    few = 2 * sum(counts[word] for word in words) <= sum(counts[label] for label in distinct)
+    if not words or (words != distinct and (few or words == {"None"})):
         return None
     names = tuple(sorted({_spaced(label) for label in distinct - {"-1"}}))
     if ignore_case:
@@ -191,48 +311,78 @@ def infer_classes(table: Table, *, ignore_case: bool = False) -> Classes | None:
             table.manifest,
             len(names),
         )
+    if "None" in names and table.layout.form != "folder":
+        logger.warning("%s: the label 'None' is a class. If it means no label, leave those cells empty.", table.manifest)
     spellings: dict[str, str] = {}
     for name in names:
         if (other := spellings.setdefault(_loosely(name), name)) != name:
             logger.warning("%s: the labels %s and %s are separate classes.", table.manifest, show(other), show(name))
-    return Classes(names, names)
+    return Classes(names, names, numbers_are_names=True)
 
 
 def label_ids(table: Table, classes: Classes | None, *, first_number: int = 0) -> np.ndarray:
-    """Returns the `label` column as int64 ids, with -1 where it is empty or -1.
+    """Returns the `label` column as int64 ids, with -1 where it is missing or -1. Warns if only some are missing.
 
     Args:
         table: The rows.
-        classes: Their class list. Without one, labels must be whole numbers.
+        classes: From `classes_for`. Without any, labels must be whole numbers.
         first_number: The number that stands for id 0, unless the class list counts from 1 anyway.
     """
     first = max(first_number, classes.first_number if classes else 0)
+    by_name = bool(classes and classes.numbers_are_names)
+    labels = _labels(table)
+    missing: set[str] = set()
 
     @functools.cache
     def convert(label: str) -> int:
-        if classes and (found := classes.find(label)) is not None:
-            return found
         whole = whole_number(label)
-        if not label or whole == -1:
+        if classes and (by_name or whole is None) and (found := classes.find(label)) is not None:
+            return found
+        if label in _MISSING or label == "None":
+            missing.add(label)
             return -1
-        if classes and whole is None:
-            remedy = suggest(label, classes.names)
-            remedy = remedy if len(remedy) < 300 else "Add it to the list, or correct the label."
-            raise RowError("bad_label", f"the label {show(label)} is not in the class list.", remedy)
-        if whole is None:
-            cause = f"the label {show(label)} is not a whole number, and labels here are numbers."
-            raise RowError("bad_label", cause, "Correct it, or pass a class list as `labels`.")
+        if whole == -1:
+            return -1
+        if whole is None or by_name:
+            raise _unknown_label(label, classes, several)
         last = first + (len(classes.names) if classes else 2**31) - 1
         if not first <= whole <= last:
             limit = f"the class list numbers them {first} to {last}" if classes else f"they count from {first}"
             raise RowError("bad_label", f"the label is {label}, but {limit}.", "Correct the label or the class list.")
         return whole - first
 
-    labels = table.text("label")
+    @functools.cache
+    def several() -> set[str]:
+        return _multi_labels(set(labels), {*labels, *(classes.names if classes else ())})
+
     try:
-        return np.fromiter(map(convert, labels), np.int64, len(labels))
+        ids = np.fromiter(map(convert, labels), np.int64, len(labels))
     except RowError:
-        return table.map(convert, labels, placeholder=-1).astype(np.int64)
+        ids = table.map(convert, labels, placeholder=-1).astype(np.int64)
+    if missing and (ids >= 0).any():
+        rows = [row for row in np.flatnonzero(ids < 0) if labels[row] in missing]
+        logger.warning(
+            "%s:%d: %s has no label%s, though other rows do. Such rows (%d here) get -1, and are bad where a recipe "
+            "trains on labels.",
+            *(table.manifest, table.lines[rows[0]], show(table.raw("path")[rows[0]])),
+            *(labels[rows[0]] and f" (only {labels[rows[0]]!r})", len(rows)),
+        )
+    return ids
+
+
+def _unknown_label(label: str, classes: Classes | None, several: Callable[[], set[str]]) -> RowError:
+    if label in several():
+        cause = f"the label {show(label)} is a list, as in multi-label data, but the recipe takes one class for each row."
+        return RowError("bad_label", cause, "Keep one label. If it is one name, pass a class list that holds it as `labels`.")
+    if classes is None:
+        cause = f"the label {show(label)} is not a whole number, and labels here are numbers."
+        return RowError("bad_label", cause, "Correct it, or pass a class list as `labels`.")
+    if whole_number(label) is not None:
+        cause = f"the label {show(label)} is not in the class list, and the other labels are names from it, not ids."
+        return RowError("bad_label", cause, "Add it to the list, or write all labels as names or all as ids.")
+    remedy = suggest(label, classes.names)
+    remedy = remedy if len(remedy) < 300 else "Add it to the list, or correct the label."
+    return RowError("bad_label", f"the label {show(label)} is not in the class list.", remedy)
 
 
 def class_fields(classes: Classes | None, **settings: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from mmpre.errors import ManifestError, check_choice
 from mmpre.sources import filenames
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.formats.text import read_text, split_lines
-from mmpre.sources.labels import Labels, class_fields, infer_classes, label_ids, read_classes
+from mmpre.sources.labels import Labels, class_fields, classes_for, label_ids
 from mmpre.sources.problems import logger, raising_problems, show
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import with_saved_settings
@@ -87,7 +87,7 @@ def read_av_clips(
             raise ManifestError(f"{table.manifest}: has no labels for `sparse_classes` to pick by. Set `label_file`.")
         table = _keep(table, [label in picked for label in table.text("label")], "is of a class in `sparse_classes`")
         labels = sorted(picked) if labels is None else labels
-    classes = infer_classes(labelled) if labels is None else read_classes(labels)
+    classes = classes_for(labelled, labels)
 
     table = table.select(split)
     fixed = _offsets(table)
@@ -102,7 +102,8 @@ def read_av_clips(
 def _open(manifest: Path, root: Path | None = None, columns: ColumnMap | None = None, form: str | None = None) -> Table:
     """Returns any of this family's lists with the general column names."""
     table = open_table(manifest, root, headings=_HEADINGS, columns=columns)
-    form = form or ("general" if table.layout.has_header or columns else _recognise(table))
+    has_names = table.layout.has_header and "train_test_split" not in table  # VGGSound documents this header.
+    form = form or ("general" if has_names or columns else _recognise(table))
     if form == "vggsound":
         _read_vggsound(table)
     elif form == "audioset":

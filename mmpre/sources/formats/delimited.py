@@ -7,7 +7,7 @@ import itertools
 import operator
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -30,6 +30,9 @@ _MAX_SHARED_CELLS = 1 << 15
 _DELIMITERS = "\t;,|"
 _COMMON_HEADINGS = frozenset(["file", "filename", "file_name", "file_path", "video", "video_path", "image", "class"])
 _COMMENT = re.compile(r"#(\s|#|$)|```")
+_QUOTED_COMMENT = re.compile(r' *"\s*(#|```)')
+# Columns of prose, in which "# of people?" is a cell even without quotation marks.
+_PROSE_HEADING = re.compile("caption|question|answer|prompt|completion|sentence|system|text")
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
 _INTEGER = re.compile(r"-?[0-9]+")
 _SPACE_AFTER_QUOTES = re.compile(r'(?<=[^\s",;|]") +(?=[,;|\t]|$)', re.MULTILINE)
@@ -63,7 +66,70 @@ def read_delimited(text: str, manifest: str, root: str, headings: Collection[str
         header, chunks = _read_list(text, sample, manifest, root, headings)
     else:
         header, chunks = _read_csv(text, sample, delimiter, quoted, manifest, root, headings)
-    return _tabulate(header, chunks, manifest, root, Layout("delimited", bool(header), delimiter, quoted))
+    comments = _Comments(text, manifest, header, has_quotes=quoted or delimiter == " ")
+    table = _tabulate(header, chunks, comments, manifest, root, Layout("delimited", bool(header), delimiter, quoted))
+    comments.warn(below=0 if header or not len(table) else table.lines[0])
+    return table
+
+
+class _Comments:
+    """Tells comment lines from rows whose first cell begins with "#", and remembers the lines that it drops."""
+
+    def __init__(self, text: str, manifest: str, header: list[str] | None, *, has_quotes: bool) -> None:
+        self._text, self._manifest = text if has_quotes else "", manifest
+        self._begins_with_prose = bool(header and _PROSE_HEADING.search(column_name(header[0])))
+        self._dropped: list[tuple[int, str]] = []
+
+    @functools.cached_property
+    def _quoted_lines(self) -> set[int]:
+        lines = enumerate(split_lines(self._text, self._manifest), 1)
+        return {number for number, line in lines if _QUOTED_COMMENT.match(line)}
+
+    def drops(self, number: int, cells: list[str], width: int) -> bool:
+        if not _COMMENT.match(cells[0]):
+            return False
+        # A spreadsheet quotes and pads a comment too, but leaves its other cells empty.
+        is_filled = any(cells[1:]) or width == 1
+        if is_filled and (number in self._quoted_lines or (self._begins_with_prose and len(cells) == width)):
+            return False
+        if cells != ["```"]:
+            self._dropped.append((number, cells[0]))
+        return True
+
+    def warn(self, below: int) -> None:
+        if dropped := [(number, text) for number, text in self._dropped if number > below]:
+            logger.warning(
+                "%s:%d: %s is taken for a comment and skipped (%d such lines in all). If it is a row, put its first "
+                "cell in quotation marks.",
+                *(self._manifest, dropped[0][0], show(dropped[0][1]), len(dropped)),
+            )
+
+
+def _commented_header(
+    sample: list[tuple[int, str]], split: Callable[[str], list[str]], manifest: str, headings: Collection[str]
+) -> tuple[list[str], int] | None:
+    """Returns the names in a comment above the rows, as NumPy and AudioSet write a header, and the last such line."""
+    comments = list(itertools.takewhile(lambda line: _COMMENT.match(line[1]), sample))
+    widths = {len(split(line)) for _, line in sample if not _COMMENT.match(line)}
+    for number, line in reversed(comments):
+        cells = split(line.lstrip("# "))
+        names = [column_name(cell) for cell in cells]
+        if len(cells) not in widths or not _is_header(cells, headings):
+            continue
+        known = [name in headings for name in names]
+        if len(cells) == 3 and re.search("frame|count|length", names[1]):  # `folder count label`, in other words.
+            if not all(known):
+                return None
+        elif not any(known[1:]) and (len(cells) < 3 or not known[0]):
+            if len(cells) > 1 and names[1] not in _COMMON_HEADINGS:
+                logger.warning("%s:%d: %s is taken for a comment, not a header.", manifest, number, show(line))
+            continue
+        elif 2 * sum(known) < len(cells) and not known[0] and cells == line.lstrip("# ").split():
+            continue  # A sentence.
+        if "path" in headings and "path" not in names and not known[0]:  # As in a list without a header.
+            cells[0] = "path"
+        return cells, comments[-1][0]
+    return None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -166,6 +232,9 @@ def _read_csv(
     if not records:
         return None, iter([])
     header, skipped = _find_header(records, manifest, root, headings)
+    if header is None:
+        split = functools.partial(_cells, delimiter=delimiter)
+        header, skipped = _commented_header(sample, split, manifest, headings) or (None, skipped)
     if quoted and '" ' in text:  # Strict CSV forbids the space in `"a" ,"b"`.
         text = _SPACE_AFTER_QUOTES.sub("", text)
     lines = itertools.islice(split_lines(text, manifest), skipped, None)
@@ -201,8 +270,9 @@ def _read_list(
     text: str, sample: list[tuple[int, str]], manifest: str, root: str, headings: Collection[str]
 ) -> tuple[list[str] | None, Chunks]:
     """Reads a list in which spaces separate the cells, and may also stand in the path and in a label."""
-    sample = [(number, line.strip()) for number, line in sample if not _COMMENT.match(line)]
-    header, skipped = _find_list_header(sample, headings) or (None, _skip_list_titles(sample, manifest, root))
+    whole, sample = sample, [(number, line.strip()) for number, line in sample if not _COMMENT.match(line)]
+    found = _find_list_header(sample, headings) or _commented_header(whole, str.split, manifest, headings)
+    header, skipped = found or (None, _skip_list_titles(sample, manifest, root))
     lines = [line for number, line in sample if number > skipped]
     width = len(header) if header else _list_width(lines, root)
     path_at = next((at for at, word in enumerate(header or []) if column_name(word) == "path"), 0)
@@ -278,7 +348,7 @@ def _list_rows(lines: list[str], width: int, path_at: int) -> list[list[str]]:
 def _list_cells(line: str, width: int, path_at: int) -> list[str]:
     cells = line.split()
     if _COMMENT.match(line):
-        return []
+        return [line]
     if len(cells) <= width and '"' not in line:
         return cells
     *before, line = line.strip().split(None, path_at)
@@ -290,7 +360,7 @@ def _list_cells(line: str, width: int, path_at: int) -> list[str]:
     return [*before, *line.rsplit(None, width - path_at - 1)]
 
 
-def _tabulate(header: list[str] | None, chunks: Chunks, manifest: str, root: str, layout: Layout) -> Table:
+def _tabulate(header: list[str] | None, chunks: Chunks, comments: _Comments, manifest: str, root: str, layout: Layout) -> Table:
     """Turns rows into columns a chunk at a time, so that no list per row outlives its chunk."""
     while header and not header[-1]:
         header.pop()
@@ -299,7 +369,7 @@ def _tabulate(header: list[str] | None, chunks: Chunks, manifest: str, root: str
     for numbers, rows in chunks:
         columns = columns or [_Column() for _ in range(_usual_width(rows))]
         if not _is_regular(rows, len(columns), header):
-            numbers, rows = _regular_rows(numbers, rows, len(columns), header, manifest, layout.delimiter)
+            numbers, rows = _regular_rows(numbers, rows, len(columns), header, comments, manifest, layout.delimiter)
         line_numbers.append(numbers)
         cells = list(itertools.chain.from_iterable(rows))
         for number, column in enumerate(columns):
@@ -344,20 +414,20 @@ def _filled_width(cells: Sequence[str]) -> int:
 
 def _usual_width(rows: Iterable[list[str]]) -> int:
     """Returns the commonest number of cells, less the columns at the end that are empty throughout."""
-    rows = [cells for cells in rows if _filled_width(cells) and not _COMMENT.match(cells[0])]
+    rows = [cells for cells in rows if _filled_width(cells) > bool(cells and _COMMENT.match(cells[0]))]
     widths = collections.Counter(map(len, rows))
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
     return max((_filled_width(cells) for cells in rows if len(cells) == usual), default=0)
 
 
 def _regular_rows(
-    numbers: np.ndarray, rows: list[list[str]], width: int, header: list[str] | None, manifest: str, delimiter: str
+    numbers: np.ndarray, rows: list[list[str]], width: int, header: list[str] | None, comments: _Comments, manifest: str, delimiter: str
 ) -> tuple[np.ndarray, list[list[str]]]:
     """Drops empty rows, comments and repeats of the header; pads short rows; reports long ones."""
     kept_numbers, kept = [], []
     for number, cells in zip(numbers.tolist(), rows, strict=True):
         cells = [cell.strip() for cell in cells]
-        if not any(cells) or cells[:width] == header or _COMMENT.match(cells[0]):
+        if not any(cells) or cells[:width] == header or comments.drops(number, cells, width):
             continue
         if any(cells[width:]):
             cause = f"the row has {_filled_width(cells)} cells, where the others have {width}: {show(cells)}."
