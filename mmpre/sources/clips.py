@@ -13,8 +13,8 @@ from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError, check_choice, suggest
 from mmpre.sources import filenames
 from mmpre.sources.formats.registry import Path, open_table
-from mmpre.sources.labels import Classes, Labels, class_fields, infer_classes, label_ids, read_classes
-from mmpre.sources.problems import logger, show
+from mmpre.sources.labels import Classes, Labels, class_fields, classes_for, label_ids, read_classes
+from mmpre.sources.problems import logger
 from mmpre.sources.rows import Rows
 from mmpre.sources.saved_settings import with_saved_settings
 from mmpre.sources.table import ColumnMap, Table, objects, whole_number
@@ -71,7 +71,6 @@ def read_clips(
     form = form or _recognise(table, labels)
     if labels is None and not table.layout.exact_paths:
         labels = filenames.first_present(storage.parent(table.manifest), _CLASS_FILES.get(form, ()))
-    classes = None if labels is None else read_classes(labels)
 
     if form == "kinetics":
         path_template = _read_kinetics(table, path_template)
@@ -81,10 +80,10 @@ def read_clips(
         _read_something_something(table)
     table.check_columns(_COLUMNS, columns, required=["path"])
     if form == "ucf101":
-        _read_ucf101(table, classes)
+        _read_ucf101(table, None if labels is None else read_classes(labels))
 
     # UCF101 orders its classes regardless of case, and a test list must agree with the numbers in a training list.
-    classes = classes or infer_classes(table, ignore_case=form == "ucf101")
+    classes = classes_for(table, labels, ignore_case=form == "ucf101")
     table = table.select(split)
     values = _labelled(table, classes, first_number=int(form == "ucf101"))
     values |= {"frame_count": table.counts("frame_count"), **table.time_range()}
@@ -162,24 +161,13 @@ def _open_files(
     if path_template:
         table.cells["path"] = _fill_template(path_template, table)
     table.check_columns(known, columns, required=["path"])
-    return table, infer_classes(table) if labels is None else read_classes(labels)
+    return table, classes_for(table, labels)
 
 
 def _labelled(table: Table, classes: Classes | None, *, first_number: int = 0) -> dict[str, np.ndarray]:
     """Returns `id`, `path` and `label`."""
     paths = table.paths()
     ids = label_ids(table, classes, first_number=first_number)
-    unlabelled = table.text("label") == ""
-    if unlabelled.any() and not unlabelled.all():
-        first = unlabelled.argmax()
-        logger.warning(
-            "%s:%d: %s has no label, though other rows do. Such rows (%d here) get -1, and are bad where a recipe "
-            "trains on labels.",
-            table.manifest,
-            table.lines[first],
-            show(paths[first]),
-            unlabelled.sum(),
-        )
     return {"id": table.ids(paths), "path": paths, "label": ids}
 
 
@@ -231,6 +219,8 @@ def _read_something_something(table: Table) -> None:
     if "path" not in table and "id" in table:
         table.cells["path"] = table.cells["id"]
     if "template" in table:
+        if "label" in table:
+            table.use.ignore("label")
         table.cells["label"] = objects(text.replace("[", "").replace("]", "") for text in table.text("template"))
 
 

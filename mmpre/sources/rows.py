@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mmpre.errors import check_choice
 from mmpre.sources import arrays
+from mmpre.sources.column_use import ColumnUse
 
 SPLITS = ("train", "validation", "test")
 _SPLIT_ALIASES = {"val": "validation", "valid": "validation"}
@@ -53,10 +54,6 @@ class Layout:
     headings: tuple[str, ...] = ()
     mapped: tuple[tuple[str, str], ...] = ()
 
-    def __post_init__(self) -> None:
-        if self.format == "delimited":
-            self.__dict__.update(unit="line", all_text=True)
-
     @property
     def form(self) -> str:
         return self.format
@@ -81,6 +78,7 @@ class Rows:
         shapes: The shape to which a column's lists are padded, if not just that of its longest.
         locate: Finds media that are no files of their own: in a tar, in a cache, or embedded in the manifest. The
             columns then hold only their names, so the fingerprint does not depend on where they lie.
+        column_use: Which of the manifest's columns were used, and which ignored.
         known_fingerprint: Spares reading every row for `fingerprint`.
     """
 
@@ -97,6 +95,7 @@ class Rows:
     shapes: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     locate: Locate | None = None
     known_fingerprint: str = ""
+    column_use: ColumnUse = dataclasses.field(default_factory=ColumnUse)
 
     def __len__(self) -> int:
         return len(self.lines)

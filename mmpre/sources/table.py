@@ -1,11 +1,7 @@
 """A manifest's cells by column, and the checked conversions that all readers share."""
 
-import ast
-import contextlib
 import dataclasses
 import difflib
-import itertools
-import json
 import math
 import re
 import unicodedata
@@ -18,7 +14,8 @@ import pyarrow as pa
 from mmpre import limits
 from mmpre.errors import ConfigError, ManifestError, suggest
 from mmpre.sources import arrays, keep
-from mmpre.sources.formats.text import load_json
+from mmpre.sources.column_use import ColumnUse, likely_column
+from mmpre.sources.formats.literals import parse_literal
 from mmpre.sources.problems import EmptySplitError, Problem, RowError, logger, report, show
 from mmpre.sources.rows import SPLITS, Layout, Rows, canonical_split
 from mmpre.sources.webdataset.tar_rows import Places
@@ -32,16 +29,10 @@ _SPLIT_NAMES = {
     **dict.fromkeys(["testing", "testa", "testb", "testc", "testab", "testbc", "testac"], "test"),
     "training": "train",
 }
-# What people call the optional columns. Ignoring one of these changes the examples, so it is never done in silence.
-_OTHER_NAMES = {
-    "label": ("class", "class_id", "class_name", "category", "action", "label_id", "label_name", "target"),
-    "offset_sec": ("offset", "offset_s", "offset_ms"),
-    "vstart_sec": ("vstart", "v_start", "video_start"),
-}
 _MODALITIES = {"images": "image", "audio": "audio"}
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
-_CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
+_CLOCK = re.compile(r"(?:0 days,? )?(?:([0-9]{1,6}):(?=[0-5][0-9]:))?([0-9]{1,6}):([0-5][0-9](?:\.[0-9]+)?)")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _SPREADSHEET_DAMAGE = re.compile(r"#(NAME\?|REF!|VALUE!|N/A)|[0-9][.,][0-9]+E\+[0-9]+")
 _STRUCTURE = re.compile(r"[\[{]")
@@ -132,6 +123,7 @@ class Table:
         places: Where the members of the tars that have been read lie.
         text_columns: The columns whose cells are text yet to be parsed, in a format that is not `all_text`.
         as_read: The table as its format gave it, if there are columns to keep.
+        use: Which of the manifest's columns the reader has used.
         bad: bool. The rows that have been reported.
     """
 
@@ -143,10 +135,12 @@ class Table:
     places: Places = dataclasses.field(default_factory=Places)
     text_columns: frozenset[str] = frozenset()
     as_read: "Table | None" = None
+    use: ColumnUse = dataclasses.field(default_factory=ColumnUse)
     bad: np.ndarray = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         self.bad = np.zeros(len(self.lines), bool)
+        self.use.headings = self.use.headings or tuple(self.cells)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -171,16 +165,17 @@ class Table:
                 f"({', '.join(names)}). Add a header row that names the columns."
             )
         self.cells = dict(zip(names, self.cells.values(), strict=True))
+        self.use.headings = names
 
     def map_columns(self, known: Sequence[str], columns: ColumnMap | None) -> None:
-        """Gives columns the names that the user mapped them to."""
+        """Gives columns the names that the user mapped them to, and drops those mapped to None."""
         cells = dict(self.cells)
-        mapped = {}
+        mapped, taken = {}, set()
         for name, heading in (columns or {}).items():
-            if name not in known:
+            if name not in known and not (heading is None and column_name(name) in self):
                 raise ConfigError(f"`columns` maps {name!r}, which this reader does not use. {suggest(name, known)}")
             if heading is None:
-                cells.pop(name, None)
+                cells.pop(column_name(name), None)
                 continue
             source = column_name(heading)
             if isinstance(heading, int) and 1 <= heading <= len(self.cells):
@@ -189,11 +184,21 @@ class Table:
                 raise ManifestError(f"{self.manifest}: has no column {heading!r}. {suggest(source, self.cells)}")
             cells.pop(source, None)
             mapped[name] = self.cells[source]
+            taken.add(source)
+        self.use.mapping = dict(columns or {})
+        for name in map(column_name, self.use.mapping):
+            if name in self and name not in taken:
+                self.use.ignore(name)
         self.cells = cells | mapped
 
-    def check_columns(self, known: Sequence[str], columns: ColumnMap | None, *, required: Sequence[str]) -> None:
-        """Raises ManifestError for a missing column, or for one that looks like a known one, mistyped."""
-        used = {*known, *map(column_name, keep.wanted())}
+    def check_columns(
+        self, known: Sequence[str], columns: ColumnMap | None, *, required: Sequence[str], also: Sequence[str] = ()
+    ) -> None:
+        """Raises ManifestError for a missing column, or for one that looks like a known one, mistyped.
+
+        The reader takes the columns in `also` too, but a name like theirs is no slip.
+        """
+        used = self.use.known = {*known, *also, *map(column_name, keep.wanted())}
         others = [name for name in self.cells if name not in used]
         absent = [name for name in known if name not in self and name not in (columns or {})]
         for name in others:
@@ -204,17 +209,14 @@ class Table:
                 )
         for name in required:
             if name not in self:
-                likely = [*difflib.get_close_matches(name, others, n=1), *others, "my_column"][0]
+                likely = likely_column(self.cells, name, used)
                 raise ManifestError(
                     f"{self.manifest}: has no column {name!r}, only {show(list(self.cells))}. Name one so, or set the "
-                    f"reader's `columns`, as in {{{name!r}: {likely!r}}}."
+                    f"reader's `columns`, as in { ({**(columns or {}), name: likely})!r}."
                 )
-        for name, meant in itertools.product(others, absent):
-            if name in _OTHER_NAMES.get(meant, ()) or (meant == "split" and _names_splits(self.cells[name])):
-                logger.warning(
-                    "%s: the column %r is ignored. To use it as %r, set the reader's `columns` to %r.",
-                    *(self.manifest, name, meant, {meant: name}),
-                )
+        if "split" in absent and (found := [name for name in others if _names_splits(self.cells[name])]):
+            mapping = {**self.use.mapping, "split": found[0]}
+            self.use.ignore(found[0], f"To use it as 'split', set the reader's `columns` to {mapping!r}.")
 
     def select(self, split: str) -> "Table":
         """Returns the rows of a split: all of them, if there is no `split` column."""
@@ -264,6 +266,7 @@ class Table:
 
     def raw(self, name: str) -> np.ndarray:
         """Returns a column as it was read; None throughout if the manifest lacks it."""
+        self.use.read.add(name)
         return self.cells[name] if name in self else np.full(len(self), None, object)
 
     def structured(self, name: str, *, may_be_text: bool = False) -> np.ndarray:
@@ -271,16 +274,19 @@ class Table:
 
         With `may_be_text`, only a list of quoted strings counts: "[0.1, 0.4]" is then somebody's answer.
         """
+        cells = self.raw(name)
         if not self.layout.all_text or name not in self:
-            return self.raw(name)
+            return cells
         start, depth = _TEXT_LIST if may_be_text else _STRUCTURE, limits.current().json_depth
-        return objects(_literal(cell, depth) if start.match(cell) else cell for cell in self.cells[name])
+        return self.map(
+            lambda cell: parse_literal(cell, depth) if isinstance(cell, str) and start.match(cell) else cell, cells
+        )
 
     def text(self, name: str) -> np.ndarray:
         """Returns a column of str, with "" for what is absent."""
         if name not in self:
             return np.full(len(self), "", object)
-        column = self.cells[name]
+        column = self.raw(name)
         return column if self.layout.all_text else self.map(as_text, column)
 
     def paths(self, name: str = "path") -> np.ndarray:
@@ -305,7 +311,7 @@ class Table:
         return np.where(ids == "", paths, ids)
 
     def numbers(self, name: str) -> np.ndarray:
-        """Returns a column as finite float64, with NaN for what is absent. Takes decimal commas and H:MM:SS."""
+        """Returns a column as finite float64, with NaN for what is absent. Takes decimal commas, MM:SS and H:MM:SS."""
         if name not in self:
             return np.full(len(self), np.nan)
         column = self.text(name)
@@ -332,12 +338,6 @@ class Table:
 
     def time_range(self) -> dict[str, np.ndarray]:
         """Returns `start_seconds` and `end_seconds`, float64, with NaN for an open end."""
-        for edge in ("start", "end"):
-            for name in (edge, f"{edge}_time", f"{edge}_sec", f"{edge}_ms", f"{edge}_frame", f"time_{edge}"):
-                if name in self and f"{edge}_seconds" not in self:
-                    logger.warning(
-                        "%s: the column %r is ignored. Ranges go by `%s_seconds`.", self.manifest, name, edge
-                    )
         start, end = self.numbers("start_seconds"), self.numbers("end_seconds")
         self.reject(start < 0, "bad_range", "the clip starts at {} s.", "Times count from 0.", start)
         first = np.nan_to_num(start)
@@ -351,7 +351,7 @@ class Table:
         cells = self.cells[name].tolist()
         if self.layout.all_text or (name in self.text_columns and all(isinstance(cell, str | None) for cell in cells)):
             texts, depth = [cell or "" for cell in cells], limits.current().json_depth
-            cells = [_literal(text, depth) if text.startswith("[") else text for text in texts]
+            cells = self.map(lambda text: parse_literal(text, depth) if text[:1] == "[" else text, texts).tolist()
             if not all(isinstance(cell, list) or cell == "" for cell in cells):
                 cells = keep.parse_texts(texts, decimal_comma=self.layout.delimiter == ";")
         return keep.as_column(cells)
@@ -392,6 +392,10 @@ class Table:
             shapes[name] = arrays.longest(whole)
         fields |= {"has_splits": "split" in self, "layout": self.layout, "media": media, "shapes": shapes}
         fields["kept"] = tuple(name for name in chosen if name not in own)
+        self.use.read.update(heading for _, heading in further.values())
+        if not self.layout.exact_paths:  # A folder's columns are not the user's own.
+            self.use.close(self.manifest, self.cells)
+        fields["column_use"] = self.use
         fields["locate"] = None if in_tars is None else self.places.locator(in_tars[good])
         return Rows(pa.table(chosen), self.lines[good], self.manifest, self.root, **fields)
 
@@ -408,14 +412,6 @@ class Table:
         return None if is_own else as_read if heading in as_read else self
 
 
-def _literal(cell: str, max_depth: int) -> Any:
-    with contextlib.suppress(ValueError):
-        return load_json(cell, max_depth)
-    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return load_json(json.dumps(ast.literal_eval(cell)), max_depth)
-    return cell
-
-
 def _number(name: str, cell: str, decimal_comma: bool) -> float:
     text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-")
     if text in keep.ABSENT:
@@ -426,8 +422,9 @@ def _number(name: str, cell: str, decimal_comma: bool) -> float:
         cause = f"`{name}` is {show(cell)}, in which the mark could stand for thousands or for decimals."
         raise RowError("bad_number", cause, "Write the column with decimal points and no thousands marks.")
     if name.endswith("_seconds") and (clock := _CLOCK.fullmatch(text)):
-        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3])
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
     if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
-        remedy = "Write one such as 1234.5, without units or thousands marks."
+        clocks = ", or a time as MM:SS or H:MM:SS" if name.endswith("_seconds") else ""
+        remedy = f"Write one such as 1234.5, without units or thousands marks{clocks}."
         raise RowError("bad_number", f"`{name}` is {show(cell)}, which is not a number.", remedy)
     return float(text)

@@ -11,7 +11,7 @@ from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError, suggest
 from mmpre.media.suffixes import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from mmpre.sources import filenames, keep
-from mmpre.sources.labels import Labels, class_fields, infer_classes, label_ids, read_classes
+from mmpre.sources.labels import Labels, class_fields, classes_for, label_ids, read_classes
 from mmpre.sources.problems import show
 from mmpre.sources.rows import Layout, Rows, as_paths
 from mmpre.sources.table import Table, as_path, as_text, objects
@@ -44,7 +44,7 @@ def as_rows(
     # Real-valued targets and lists of labels are columns like any other.
     has_classes = "label" in whole and all(isinstance(cell, str | int | None) for cell in cells["label"])
     classes = None if labels is None else read_classes(labels)
-    classes = classes or (infer_classes(whole) if has_classes else None)
+    classes = classes_for(whole, labels) if classes or has_classes else None
 
     table = whole.select(split)
     files = {name: _files(table, name) for name in cells if name in media or name == "path"}

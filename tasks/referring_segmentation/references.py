@@ -12,7 +12,7 @@ from mmpre.sources import coco, filenames
 from mmpre.sources.formats import documents, folders
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.formats.text import parse_json, read_text
-from mmpre.sources.labels import Labels, class_fields, infer_classes, label_ids, read_classes
+from mmpre.sources.labels import Labels, class_fields, classes_for, label_ids
 from mmpre.sources.problems import EmptySplitError, RowError, show
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import relative_path, with_saved_settings
@@ -74,7 +74,7 @@ def read_referring(
     table.check_columns(
         _COLUMNS, columns, required=["path", "sentence", *([] if "segmentation" in table else ["mask"])]
     )
-    classes = infer_classes(table) if labels is None else read_classes(labels)
+    classes = classes_for(table, labels)
     table = _select(table, split, test_split)
     return table.rows(
         _columns(table) | {"label": label_ids(table, classes)},

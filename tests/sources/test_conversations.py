@@ -45,7 +45,7 @@ def test_kinds_of_text(tmp_path, record, kind, messages):
 
 def test_none_one_or_several_images(tmp_path):
     records = [
-        {"messages": ["<image>?", "A tag"], "weight": 0.5},
+        {"messages": ["A tag?", "<image>"], "weight": 0.5},
         {"image": "a.jpg"},
         {"images": ["a.jpg", "b\\c.jpg"]},
     ]
@@ -53,7 +53,7 @@ def test_none_one_or_several_images(tmp_path):
     assert values(rows)["path"] == [[], ["a.jpg"], ["a.jpg", "b/c.jpg"]]
     assert values(rows)["id"][1:] == ["a.jpg", "a.jpg|b/c.jpg"]
     assert [(text["messages"], text["weight"]) for text in texts(rows)[:2]] == [
-        (["<image>?", "A tag"], 0.5),
+        (["A tag?", "<image>"], 0.5),
         (["Say"], 1),
     ]
 

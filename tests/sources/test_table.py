@@ -64,7 +64,7 @@ def test_a_mistyped_optional_column_is_not_ignored(tmp_path):
         ("0,5\t\nb\t1.500\t", "thousands or for decimals"),
         ("1_0\t", "not a number"),
         ("inf\t", "not a number"),
-        ("1:30\t", "not a number"),
+        ("1:75\t", "not a number"),
     ],
 )
 def test_bad_times(tmp_path, cells, message):

@@ -2,6 +2,7 @@
 
 import codecs
 import collections
+import contextlib
 import csv
 import dataclasses
 import json
@@ -21,6 +22,7 @@ _VERSION = 1
 _FIELDS = tuple(field.name for field in dataclasses.fields(Finding))
 _SHOWN_OF_A_KIND = 50
 _SHOWN_VALUES = 6
+_SHOWN_CHARACTERS = 400
 _TITLES = {
     "duration_seconds": "durations",
     "fps": "frame rates",
@@ -37,7 +39,9 @@ _TITLES = {
 
 def as_text(report: Report) -> Iterator[str]:
     """Yields the lines for a terminal, with the verdict last."""
-    return map(visible, (*_finding_lines(report), *_summary_lines(report), *_verdict_lines(report)))
+    return map(
+        visible, (*_finding_lines(report), *_reading_lines(report), *_summary_lines(report), *_verdict_lines(report))
+    )
 
 
 def _finding_lines(report: Report) -> Iterator[str]:
@@ -54,6 +58,34 @@ def _finding_lines(report: Report) -> Iterator[str]:
             yield f"... and {count - _SHOWN_OF_A_KIND:,} more of {severity} [{kind}]. --report FILE.csv lists them all."
     if counts:
         yield ""
+
+
+def _reading_lines(report: Report) -> Iterator[str]:
+    use = report.rows.column_use
+    for title, names in {"columns used": use.used, "ignored": use.ignored}.items():
+        if names:
+            yield f"{title:<14}{', '.join(names)}"
+    for number, (name, value) in enumerate(_first_row(report).items()):
+        yield f"{'' if number else 'first row':<14}{name}: {_shortened(json.dumps(value, ensure_ascii=False))}"
+    yield ""
+
+
+def _first_row(report: Report) -> dict[str, Any]:
+    """Returns the first row as the recipe gets it, less what is absent, with its class's name."""
+    rows, understood = report.rows, {}
+    for name, value in (rows.cells(0) if len(rows) else {}).items():
+        if value == value and value not in ("", [], "[]") and (value != -1 or name in rows.kept):
+            understood[name] = value
+            if name == "label" and rows.class_names:
+                understood["class"] = rows.class_names[value]
+            elif name in ("text", "objects", "sentences", "segmentation", "bbox") and isinstance(value, str):
+                with contextlib.suppress(ValueError):
+                    understood[name] = json.loads(value)
+    return understood
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
 
 
 def _summary_lines(report: Report) -> Iterator[str]:
@@ -108,6 +140,7 @@ def _kinds(report: Report, severity: str) -> dict[str, int]:
 
 def as_json(report: Report) -> Iterator[str]:
     """Yields the lines of one JSON object. Each problem takes one, so that a million are never held as text."""
+    use = report.rows.column_use
     head = {
         "version": _VERSION,
         "ok": not report.bad_lines,
@@ -120,6 +153,12 @@ def as_json(report: Report) -> Iterator[str]:
         "bad": len(report.bad_lines),
         "errors": _kinds(report, ERROR),
         "warnings": _kinds(report, WARNING),
+        "columns": {
+            "used": use.used,
+            "ignored": list(use.ignored),
+            "warnings": {name: remedy for name, remedy in use.ignored.items() if remedy},
+        },
+        "first_row": _first_row(report),
         "summary": report.summary,
     }
     yield "{"

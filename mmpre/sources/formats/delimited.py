@@ -7,33 +7,36 @@ import itertools
 import operator
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from mmpre import limits
 from mmpre.errors import ManifestError
 from mmpre.sources import filenames
+from mmpre.sources.formats.headers import (
+    COMMENT,
+    COMMON_HEADINGS,
+    MAX_TITLE_LINES,
+    NUMBER,
+    Comments,
+    commented_header,
+    find_header,
+    is_header,
+    is_title,
+    warn_of_title,
+)
+from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.formats.text import split_lines
-from mmpre.sources.problems import Problem, logger, report, show
+from mmpre.sources.problems import Problem, report, show
 from mmpre.sources.rows import Layout
-from mmpre.sources.table import Table, column_name, mistyped
-
-# A line's number and its cells.
-Record = tuple[int, list[str]]
+from mmpre.sources.table import Table, column_name
 
 _SAMPLE_LINES = 200
-_MAX_TITLE_LINES = 20
 _CHUNK_ROWS = 512
 _MAX_SHARED_CELLS = 1 << 15
 # In order of preference: a file with semicolons may have a decimal comma on every line.
 _DELIMITERS = "\t;,|"
-_COMMON_HEADINGS = frozenset(["file", "filename", "file_name", "file_path", "video", "video_path", "image", "class"])
-_COMMENT = re.compile(r"#(\s|#|$)|```")
-_QUOTED_COMMENT = re.compile(r' *"\s*(#|```)')
-# Columns of prose, in which "# of people?" is a cell even without quotation marks.
-_PROSE_HEADING = re.compile("caption|question|answer|prompt|completion|sentence|system|text")
-_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
 _INTEGER = re.compile(r"-?[0-9]+")
 _SPACE_AFTER_QUOTES = re.compile(r'(?<=[^\s",;|]") +(?=[,;|\t]|$)', re.MULTILINE)
 # Many TSV writers never quote, and then a caption may begin with a quotation mark.
@@ -41,6 +44,16 @@ _LOOSE_QUOTE = re.compile(r'(?:^|\t)"(?:[^"\t\n]|"")*+" *+[^\t\n]', re.MULTILINE
 # The path at the start of a list's line, where quotation marks or a suffix show its end.
 _MARKED_PATH = re.compile(rf'"([^"]+)"(?:\s+|$)|(.*?{filenames.MEDIA_SUFFIX_PATTERN})(?:\s+|$)')
 _LISTED_FILE = re.compile(rf"{filenames.MEDIA_SUFFIX_PATTERN} +[^\s,;|]+$")
+
+
+def matches(manifest: Manifest) -> bool:
+    """Any text that no other format has taken is a list."""
+    return True
+
+
+def read(manifest: Manifest) -> Table:
+    headings = {*manifest.headings, *(column_name(name) for _, name in manifest.mapped)}
+    return read_delimited(manifest.text, manifest.name, manifest.root, headings)
 
 
 def read_delimited(text: str, manifest: str, root: str, headings: Collection[str]) -> Table:
@@ -58,7 +71,7 @@ def read_delimited(text: str, manifest: str, root: str, headings: Collection[str
     if sample and (stated := re.fullmatch(r'"?sep=(.)"?\W*', sample[0][1])):
         delimiter, sample = stated[1], sample[1:]
     else:
-        delimiter = _find_delimiter([line for _, line in sample if not _COMMENT.match(line)], headings)
+        delimiter = _find_delimiter([line for _, line in sample if not COMMENT.match(line)], headings)
     if not sample:
         return Table(manifest, root, {}, np.empty(0, np.int64))
     quoted = delimiter != " " and '"' in text and not (delimiter == "\t" and _LOOSE_QUOTE.search(text))
@@ -66,70 +79,17 @@ def read_delimited(text: str, manifest: str, root: str, headings: Collection[str
         header, chunks = _read_list(text, sample, manifest, root, headings)
     else:
         header, chunks = _read_csv(text, sample, delimiter, quoted, manifest, root, headings)
-    comments = _Comments(text, manifest, header, has_quotes=quoted or delimiter == " ")
-    table = _tabulate(header, chunks, comments, manifest, root, Layout("delimited", bool(header), delimiter, quoted))
+    comments = Comments(text, manifest, header, has_quotes=quoted or delimiter == " ")
+    table = _tabulate(
+        header,
+        chunks,
+        comments,
+        manifest,
+        root,
+        Layout("delimited", bool(header), delimiter, quoted, unit="line", all_text=True),
+    )
     comments.warn(below=0 if header or not len(table) else table.lines[0])
     return table
-
-
-class _Comments:
-    """Tells comment lines from rows whose first cell begins with "#", and remembers the lines that it drops."""
-
-    def __init__(self, text: str, manifest: str, header: list[str] | None, *, has_quotes: bool) -> None:
-        self._text, self._manifest = text if has_quotes else "", manifest
-        self._begins_with_prose = bool(header and _PROSE_HEADING.search(column_name(header[0])))
-        self._dropped: list[tuple[int, str]] = []
-
-    @functools.cached_property
-    def _quoted_lines(self) -> set[int]:
-        lines = enumerate(split_lines(self._text, self._manifest), 1)
-        return {number for number, line in lines if _QUOTED_COMMENT.match(line)}
-
-    def drops(self, number: int, cells: list[str], width: int) -> bool:
-        if not _COMMENT.match(cells[0]):
-            return False
-        # A spreadsheet quotes and pads a comment too, but leaves its other cells empty.
-        is_filled = any(cells[1:]) or width == 1
-        if is_filled and (number in self._quoted_lines or (self._begins_with_prose and len(cells) == width)):
-            return False
-        if cells != ["```"]:
-            self._dropped.append((number, cells[0]))
-        return True
-
-    def warn(self, below: int) -> None:
-        if dropped := [(number, text) for number, text in self._dropped if number > below]:
-            logger.warning(
-                "%s:%d: %s is taken for a comment and skipped (%d such lines in all). If it is a row, put its first "
-                "cell in quotation marks.",
-                *(self._manifest, dropped[0][0], show(dropped[0][1]), len(dropped)),
-            )
-
-
-def _commented_header(
-    sample: list[tuple[int, str]], split: Callable[[str], list[str]], manifest: str, headings: Collection[str]
-) -> tuple[list[str], int] | None:
-    """Returns the names in a comment above the rows, as NumPy and AudioSet write a header, and the last such line."""
-    comments = list(itertools.takewhile(lambda line: _COMMENT.match(line[1]), sample))
-    widths = {len(split(line)) for _, line in sample if not _COMMENT.match(line)}
-    for number, line in reversed(comments):
-        cells = split(line.lstrip("# "))
-        names = [column_name(cell) for cell in cells]
-        if len(cells) not in widths or not _is_header(cells, headings):
-            continue
-        known = [name in headings for name in names]
-        if len(cells) == 3 and re.search("frame|count|length", names[1]):  # `folder count label`, in other words.
-            if not all(known):
-                return None
-        elif not any(known[1:]) and (len(cells) < 3 or not known[0]):
-            if len(cells) > 1 and names[1] not in _COMMON_HEADINGS:
-                logger.warning("%s:%d: %s is taken for a comment, not a header.", manifest, number, show(line))
-            continue
-        elif 2 * sum(known) < len(cells) and not known[0] and cells == line.lstrip("# ").split():
-            continue  # A sentence.
-        if "path" in headings and "path" not in names and not known[0]:  # As in a list without a header.
-            cells[0] = "path"
-        return cells, comments[-1][0]
-    return None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -140,9 +100,9 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _find_delimiter(lines: Sequence[str], headings: Collection[str]) -> str:
     """Returns the separator of a header row, else the one that splits most lines alike, else a space."""
     split = {delimiter: [_cells(line, delimiter) for line in lines] for delimiter in _DELIMITERS}
-    for row in range(min(len(lines), _MAX_TITLE_LINES)):
+    for row in range(min(len(lines), MAX_TITLE_LINES)):
         for delimiter, records in split.items():
-            if len(records[row]) > 1 and _is_header(records[row], headings):
+            if len(records[row]) > 1 and is_header(records[row], headings):
                 return delimiter
     # In "a, b.mp4 3" and "a.mp4 yes,no", the comma is part of a cell.
     if 2 * sum(bool(_LISTED_FILE.search(line.rstrip())) for line in lines) > len(lines):
@@ -154,65 +114,6 @@ def _find_delimiter(lines: Sequence[str], headings: Collection[str]) -> str:
         if alike > most and 2 * widths.total() >= len(lines):
             best, most = delimiter, alike
     return best
-
-
-def _is_value(cell: str) -> bool:
-    return filenames.is_media(cell) or bool(_NUMBER.fullmatch(cell))
-
-
-def _is_header(cells: Sequence[str], headings: Collection[str]) -> bool:
-    if any(map(filenames.is_media, cells)) or 2 * sum(map(_is_value, cells)) >= len(cells):
-        return False
-    words = [column_name(cell) for cell in cells if len(cell) < 100]
-    return any(word in headings for word in words) or (bool(words) and words[0] in _COMMON_HEADINGS)
-
-
-def _is_unknown_header(cells: Sequence[str], below: Sequence[list[str]], root: str, headings: Collection[str]) -> bool:
-    """Says whether a first row without a known name is a header all the same: it has words where others have values."""
-    if any(map(_is_value, cells)) or any(map(str.isdigit, cells[0])) or filenames.is_present(root, cells[0]):
-        return False
-    if any(mistyped(column_name(cell), headings) for cell in cells):
-        return True
-    return len(cells) > 1 and any(all(map(_is_value, column)) for column in zip(*below, strict=False))
-
-
-def _is_title(cells: Sequence[str]) -> bool:
-    filled = [cell for cell in cells if cell]
-    return len(filled) == 1 and " " in filled[0] and not re.search(rf"{filenames.MEDIA_SUFFIX_PATTERN}\b", filled[0])
-
-
-def _warn_of_title(manifest: str, number: int, title: str) -> None:
-    logger.warning("%s:%d: %s is taken for a title and skipped.", manifest, number, show(title))
-
-
-def _find_header(
-    records: list[Record], manifest: str, root: str, headings: Collection[str]
-) -> tuple[list[str] | None, int]:
-    """Returns the header's cells, if there is one, and the number of lines before the first row."""
-    for row, (number, cells) in enumerate(records[:_MAX_TITLE_LINES]):
-        later = [cells for _, cells in records[row + 1 : _MAX_TITLE_LINES]]
-        # A title such as "Split:,train" has a known word too; the header is the row that has the most.
-        known = [sum(column_name(cell) in headings for cell in line) for line in [cells, *later]]
-        if _is_header(cells, headings) and not any(
-            count > known[0] and _is_header(line, headings) for count, line in zip(known[1:], later, strict=True)
-        ):
-            for above, title in records[:row]:
-                _warn_of_title(manifest, above, " ".join(title).strip())
-            return cells, number
-        if any(map(filenames.is_media, cells)):
-            break
-    start = 0
-    while (
-        start + 1 < len(records)
-        and _is_title(records[start][1])
-        and any(sum(map(bool, cells)) > 1 for _, cells in records[start:])
-    ):
-        _warn_of_title(manifest, records[start][0], "".join(records[start][1]))
-        start += 1
-    number, cells = records[start]
-    if _is_unknown_header(cells, [cells for _, cells in records[start + 1 :]], root, headings):
-        return cells, number
-    return None, number - 1
 
 
 Chunks = Iterator[tuple[np.ndarray, list[list[str]]]]
@@ -227,14 +128,14 @@ def _read_csv(
     root: str,
     headings: Collection[str],
 ) -> tuple[list[str] | None, Chunks]:
-    records = [(number, _cells(line, delimiter)) for number, line in sample if not _COMMENT.match(line)]
+    records = [(number, _cells(line, delimiter)) for number, line in sample if not COMMENT.match(line)]
     records = [(number, cells) for number, cells in records if any(cells)]
     if not records:
         return None, iter([])
-    header, skipped = _find_header(records, manifest, root, headings)
+    header, skipped = find_header(records, manifest, root, headings)
     if header is None:
         split = functools.partial(_cells, delimiter=delimiter)
-        header, skipped = _commented_header(sample, split, manifest, headings) or (None, skipped)
+        header, skipped = commented_header(sample, split, manifest, headings) or (None, skipped)
     if quoted and '" ' in text:  # Strict CSV forbids the space in `"a" ,"b"`.
         text = _SPACE_AFTER_QUOTES.sub("", text)
     lines = itertools.islice(split_lines(text, manifest), skipped, None)
@@ -270,8 +171,8 @@ def _read_list(
     text: str, sample: list[tuple[int, str]], manifest: str, root: str, headings: Collection[str]
 ) -> tuple[list[str] | None, Chunks]:
     """Reads a list in which spaces separate the cells, and may also stand in the path and in a label."""
-    whole, sample = sample, [(number, line.strip()) for number, line in sample if not _COMMENT.match(line)]
-    found = _find_list_header(sample, headings) or _commented_header(whole, str.split, manifest, headings)
+    whole, sample = sample, [(number, line.strip()) for number, line in sample if not COMMENT.match(line)]
+    found = _find_list_header(sample, headings) or commented_header(whole, str.split, manifest, headings)
     header, skipped = found or (None, _skip_list_titles(sample, manifest, root))
     lines = [line for number, line in sample if number > skipped]
     width = len(header) if header else _list_width(lines, root)
@@ -287,14 +188,14 @@ def _read_list(
 
 
 def _find_list_header(sample: list[tuple[int, str]], headings: Collection[str]) -> tuple[list[str], int] | None:
-    for number, line in sample[:_MAX_TITLE_LINES]:
+    for number, line in sample[:MAX_TITLE_LINES]:
         if any(map(filenames.is_media, line.split())):
             return None
         line = line.strip('"')
-        words = [line] if column_name(line) in {*headings, *_COMMON_HEADINGS} else line.split()
+        words = [line] if column_name(line) in {*headings, *COMMON_HEADINGS} else line.split()
         # "Video list" is a title, though it begins with a column's name.
         known = sum(column_name(word) in headings for word in words)
-        if _is_header(words, headings) and (len(words) == 1 or words[0].islower() or known > 1):
+        if is_header(words, headings) and (len(words) == 1 or words[0].islower() or known > 1):
             return words, number
     return None
 
@@ -307,10 +208,10 @@ def _skip_list_titles(sample: list[tuple[int, str]], manifest: str, root: str) -
             wordy = min(len(line.split()) for line in titles) > max(len(line.split()) for line in rest)
             unlike = wordy or all(map(_MARKED_PATH.match, rest))
             if unlike and all(
-                _is_title([line]) and not filenames.is_present(root, line.rsplit(None, 1)[0]) for line in titles
+                is_title([line]) and not filenames.is_present(root, line.rsplit(None, 1)[0]) for line in titles
             ):
                 for number, line in sample[:row]:
-                    _warn_of_title(manifest, number, line)
+                    warn_of_title(manifest, number, line)
                 return sample[row - 1][0]
     return 0
 
@@ -322,7 +223,7 @@ def _list_width(lines: Sequence[str], root: str) -> int:
     for line in lines:
         if marked := _MARKED_PATH.match(line):
             rest = line[marked.end() :].split()
-            votes[1 + (len(rest) if all(map(_NUMBER.fullmatch, rest)) else 1)] += 1
+            votes[1 + (len(rest) if all(map(NUMBER.fullmatch, rest)) else 1)] += 1
         else:
             words = line.split()
             counted = len(words) > 2 and bool(_INTEGER.fullmatch(words[-2]) and _INTEGER.fullmatch(words[-1]))
@@ -347,20 +248,22 @@ def _list_rows(lines: list[str], width: int, path_at: int) -> list[list[str]]:
 
 def _list_cells(line: str, width: int, path_at: int) -> list[str]:
     cells = line.split()
-    if _COMMENT.match(line):
+    if COMMENT.match(line):
         return [line]
     if len(cells) <= width and '"' not in line:
         return cells
     *before, line = line.strip().split(None, path_at)
     if marked := _MARKED_PATH.match(line):
         rest = line[marked.end() :]
-        numbers = all(map(_NUMBER.fullmatch, rest.split()))
+        numbers = all(map(NUMBER.fullmatch, rest.split()))
         after = rest.split(None, -1 if numbers else max(width - path_at - 2, 0))
         return [*before, marked[1] or marked[2], *(cell.strip('"') for cell in after)]
     return [*before, *line.rsplit(None, width - path_at - 1)]
 
 
-def _tabulate(header: list[str] | None, chunks: Chunks, comments: _Comments, manifest: str, root: str, layout: Layout) -> Table:
+def _tabulate(
+    header: list[str] | None, chunks: Chunks, comments: Comments, manifest: str, root: str, layout: Layout
+) -> Table:
     """Turns rows into columns a chunk at a time, so that no list per row outlives its chunk."""
     while header and not header[-1]:
         header.pop()
@@ -414,14 +317,20 @@ def _filled_width(cells: Sequence[str]) -> int:
 
 def _usual_width(rows: Iterable[list[str]]) -> int:
     """Returns the commonest number of cells, less the columns at the end that are empty throughout."""
-    rows = [cells for cells in rows if _filled_width(cells) > bool(cells and _COMMENT.match(cells[0]))]
+    rows = [cells for cells in rows if _filled_width(cells) > bool(cells and COMMENT.match(cells[0]))]
     widths = collections.Counter(map(len, rows))
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
     return max((_filled_width(cells) for cells in rows if len(cells) == usual), default=0)
 
 
 def _regular_rows(
-    numbers: np.ndarray, rows: list[list[str]], width: int, header: list[str] | None, comments: _Comments, manifest: str, delimiter: str
+    numbers: np.ndarray,
+    rows: list[list[str]],
+    width: int,
+    header: list[str] | None,
+    comments: Comments,
+    manifest: str,
+    delimiter: str,
 ) -> tuple[np.ndarray, list[list[str]]]:
     """Drops empty rows, comments and repeats of the header; pads short rows; reports long ones."""
     kept_numbers, kept = [], []

@@ -77,6 +77,11 @@ def record_lists(document: Any, manifest: str) -> list[tuple[str | None, list[An
         return [(None, document)]
     if isinstance(document, dict):
         lists = {key: value for key, value in document.items() if isinstance(value, list)}
+        if _is_by_column(document):
+            raise ManifestError(
+                f"{manifest}: holds a table by column or by index, as pandas' to_json writes it by default. "
+                'Write a list of rows: to_json(..., orient="records").'
+            )
         if "path" in document or "image" in document or "messages" in document or "conversations" in document:
             return [(None, [document])]
         if any(map(split_name, lists)):
@@ -88,6 +93,15 @@ def record_lists(document: Any, manifest: str) -> list[tuple[str | None, list[An
     raise ManifestError(
         f'{manifest}: holds {found}, which this recipe cannot read. Write a list of objects: [{{"path": ...}}, ...].'
     )
+
+
+def _is_by_column(document: dict[str, Any]) -> bool:
+    if {"columns", "data"} <= document.keys():
+        return True
+    values = list(document.values())
+    if not values or not all(isinstance(value, dict) and value for value in values):
+        return False
+    return all(map(str.isdigit, document)) or all(value.keys() == values[0].keys() for value in values)
 
 
 def read_document(document: Any, manifest: str, root: str) -> Table:

@@ -10,7 +10,7 @@ from mmpre.errors import ConfigError, ManifestError
 from mmpre.sources import keep
 from mmpre.sources.formats import delimited, documents, folders, pickles
 from mmpre.sources.formats.manifest import Manifest
-from mmpre.sources.table import ColumnMap, Table, column_name
+from mmpre.sources.table import ColumnMap, Table
 from mmpre.sources.webdataset import tar_samples
 
 Path = str | os.PathLike[str]
@@ -26,17 +26,8 @@ class Format(Protocol):
         """Returns its cells, with a `Layout` that says how to take them."""
 
 
-class _Delimited:
-    def matches(self, manifest: Manifest) -> bool:
-        return True
-
-    def read(self, manifest: Manifest) -> Table:
-        headings = {*manifest.headings, *(column_name(name) for _, name in manifest.mapped)}
-        return delimited.read_delimited(manifest.text, manifest.name, manifest.root, headings)
-
-
 # The first that matches reads the manifest. Those that look at its text come last.
-FORMATS: list[Format] = [folders, tar_samples, pickles, documents, _Delimited()]
+FORMATS: list[Format] = [folders, tar_samples, pickles, documents, delimited]
 
 
 def open_table(

@@ -28,6 +28,7 @@ Sample = dict[str, Member]
 # The keys under which a sample's JSON may say which images it is about.
 _IMAGE_KEYS = ("path", "paths", "image", "images")
 _USUAL = {"images": ("image", "jpg"), "audio": ("audio file", "wav")}
+_MAX_LISTED_KINDS = 20
 _NO_SPLIT = "(not in the tar's name)"
 
 
@@ -64,6 +65,9 @@ def read_tars(given: Manifest, root: str, tars: Sequence[str]) -> Table:
                 yield number, record | {"split": record.get("split") or split} if split else record
 
     table = documents.tabulate(records(), manifest, root, Layout("tar", unit="sample"))
+    for kind in sorted(reader.unused)[:_MAX_LISTED_KINDS]:
+        is_media = filenames.is_media(f".{kind}")
+        table.use.ignore(f"KEY.{kind}", "The recipe does not read those members of the tars." if is_media else "")
     if not len(table):
         raise ManifestError(
             f"{manifest}: has no sample that can be read. Each needs a member such as KEY.{reader.usual_suffix}, and "
@@ -107,6 +111,7 @@ class _SampleReader:
         self._filled = self._headings | set(map(column_name, keep.wanted()))
         self._kept_files = {column_name(name) for name, modality in keep.wanted().items() if modality}
         self.text_columns: set[str] = set()
+        self.unused: set[str] = set()
         self._column_name = functools.cache(column_name)
         self._column_of = functools.cache(self._column)
 
@@ -114,12 +119,17 @@ class _SampleReader:
         """Returns a sample's cells. A member of its own wins over a key of the JSON."""
         record = self._document(sample["json"]) if "json" in sample else {}
         listed = [record.pop(name) for name in _IMAGE_KEYS if name in record]
-        media = []
+        media, unused = [], []
         for kind, member in sample.items():
             if column := self._column_of(kind):
                 record[column] = self._value(tar, kind, column, member)
             elif f".{kind}".endswith(self._suffixes):
                 media.append(kind)
+            elif kind != "json":
+                unused.append(kind)
+        if unused and "path" not in self._chosen:
+            _check_key_has_no_dots(sample, media, unused)
+        self.unused.update(unused)
         if not media and self._wanted == "video":
             media = [kind for kind in sample if f".{kind}".endswith(ANIMATION_SUFFIXES)]
         if "mask" in self._headings and len(media) == 2 and "png" in media and "mask" not in self._chosen:
@@ -195,6 +205,15 @@ class _SampleReader:
             remedy = f"Keep dots out of keys, or choose with the reader's `columns`, as in {{'path': {media[0]!r}}}."
             raise RowError("bad_path", f"the sample has several {self._wanted}s: {show(media)}.", remedy)
         return media if len(media) == 1 or any(listed) else _by_number(media)
+
+
+def _check_key_has_no_dots(sample: Sample, media: list[str], unused: list[str]) -> None:
+    """In `bay 2.0.jpg` and `bay 2.0.txt` the key is `bay 2`, so the text is no caption, and other samples may join."""
+    stems = {kind.rpartition(".")[0] for kind in media}
+    paired = [kind for kind in unused if kind.endswith(TEXT_SUFFIXES) and kind.rpartition(".")[0] in stems - {""}]
+    if paired and ("" in stems or not sample.keys() & set(TEXT_SUFFIXES)):
+        cause = f"{show(sample[paired[0]].name)} is not read, as its key holds a dot, and a key ends at the first dot."
+        raise RowError("bad_row", cause, "Write the tar again without dots in its keys.")
 
 
 def _as_listed(sample: Sample, media: list[str], listed: list[Any]) -> list[str]:
