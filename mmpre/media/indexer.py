@@ -16,10 +16,10 @@ from mmpre.media.video.video_index import index_video
 _NOT_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
 
 
-def build_index(file: BlobFile, *, with_sound: bool = True) -> Index:
+def build_index(file: BlobFile, *, with_audio: bool = True) -> Index:
     """Returns the index of a file's main video and audio. Raises MediaError unless the file is whole.
 
-    Without `with_sound`, a video's index leaves its audio out.
+    Without `with_audio`, a video's index leaves its audio out.
     """
     blob = file.blob
     check_not_empty(blob)
@@ -29,8 +29,8 @@ def build_index(file: BlobFile, *, with_sound: bool = True) -> Index:
         video_stream = _main_stream([each for each in container.streams.video if not each.disposition & _NOT_VIDEO])
         audio_stream = _main_stream(list(container.streams.audio))
         audio_fault = ""
-        with_sound = with_sound or video_stream is None
-        if not with_sound and format_name not in truncation.DURATION_SLACK_SECONDS:  # That duration may be the audio's.
+        with_audio = with_audio or video_stream is None
+        if not with_audio and format_name not in truncation.DURATION_SLACK_SECONDS:  # That duration may be the audio's.
             audio_stream = None
         if video_stream is not None and video_stream.codec_context is None:
             raise MediaError(blob.name, _unsupported("video"), "unsupported")
@@ -46,7 +46,7 @@ def build_index(file: BlobFile, *, with_sound: bool = True) -> Index:
         video = audio = origin_seconds = None
         if "video" in scans:
             video, origin_seconds = index_video(file, scans["video"], format_name)
-        if "audio" in scans and with_sound:
+        if "audio" in scans and with_audio:
             try:
                 audio = index_audio(blob, scans["audio"], format_name, origin_seconds)
             except MediaError as error:

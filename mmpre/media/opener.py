@@ -60,11 +60,11 @@ _clips = _Recent[Clip](_REMEMBERED_BYTES)
 _long_files = _Recent[PackedIndex](_PACKED_BYTES)
 
 
-def open_clip(source: Source, *, template: str = "img_{:05}.jpg", with_sound: bool = True) -> Clip:
+def open_clip(source: Source, *, template: str = "img_{:05}.jpg", with_audio: bool = True) -> Clip:
     """Returns a file, bytes, a folder of frames or a registered locator as a clip.
 
     A path that does not exist is tried with forward slashes, with its accents composed and decomposed, and with the
-    usual suffixes. In a folder, `template` names the frames. Without `with_sound` a video may be opened as if it had
+    usual suffixes. In a folder, `template` names the frames. Without `with_audio` a video may be opened as if it had
     none, which halves the cost.
 
     Raises:
@@ -85,21 +85,21 @@ def open_clip(source: Source, *, template: str = "img_{:05}.jpg", with_sound: bo
         with reading(found.name):
             version = storage.status(str(found.source)).version
     key = (found, version, template, limits.current())
-    if clip := _clips.get((key, True)) or _clips.get((key, with_sound)):
+    if clip := _clips.get((key, True)) or _clips.get((key, with_audio)):
         return clip
     if isinstance(found, str):
         clip = open_folder(found, template)
-    elif packed := _long_files.get((key, with_sound)) or _long_files.get((key, True)):
+    elif packed := _long_files.get((key, with_audio)) or _long_files.get((key, True)):
         clip = FileClip(found, packed.unpack())
     elif _is_animation(file := BlobFile(found)):
         clip = AnimationClip(found)
     else:
-        clip = FileClip(found, index := build_index(file, with_sound=with_sound))
+        clip = FileClip(found, index := build_index(file, with_audio=with_audio))
         if index.nbytes >= _LONG_FILE_BYTES:
             packed = PackedIndex(index)
-            _long_files.put((key, with_sound), packed, packed.nbytes)
+            _long_files.put((key, with_audio), packed, packed.nbytes)
     size = clip.index.nbytes if isinstance(clip, FileClip) else 1024 + _BYTES_PER_FRAME * clip.info.num_frames
-    _clips.put((key, with_sound), clip, size)
+    _clips.put((key, with_audio), clip, size)
     return clip
 
 

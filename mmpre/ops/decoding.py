@@ -78,7 +78,7 @@ def find_timeline(
     path: str, template: str, start: float, end: float, fps: float, sample_rate: int, legacy_skip: bool
 ) -> Timeline:
     """The host side of `probe_timeline`; `fps` and `sample_rate` are 0 for none. Raises MediaError."""
-    clip = open_clip(path, template=template, with_sound=bool(sample_rate))
+    clip = open_clip(path, template=template, with_audio=bool(sample_rate))
     info = clip.info
     if not info.has_video:
         raise MediaError(path, "it has no video. Remove the row, or point it at a video file.", "no_video")
@@ -177,7 +177,7 @@ def _decode_frames(
         limits.check(path, "example_frames", numbers.size, "the number of frames in the example")
         limits.check(path, "example_bytes", math.prod(shape), "the example's size in bytes")
         limits.check(path, "frame_pixels", math.prod(size), "the number of pixels in a resized frame")
-        clip = open_clip(path, template=template, with_sound=False)
+        clip = open_clip(path, template=template, with_audio=False)
         out = buffers.empty((numbers.size, height, width, 3), np.uint8)
         places: dict[int, list[int]] = {}
         for place, number in enumerate(numbers.ravel().tolist()):
@@ -308,11 +308,13 @@ def _copy(frame: np.ndarray, out: np.ndarray, flipped: bool) -> None:
 
 
 @kernel("decode_image")
-def _decode_image(error: str, path: str, orient: bool) -> tuple[np.ndarray, str]:
+def _decode_image(error: str, path: str, orient: bool, alpha: str) -> tuple[np.ndarray, str]:
     shape = (_PLACEHOLDER_SIDE, _PLACEHOLDER_SIDE, 3)
-    return read_or_placeholder(error, lambda: images.read_image(path, orient=orient), lambda: np.zeros(shape, np.uint8))
+    return read_or_placeholder(
+        error, lambda: images.read_image(path, orient=orient, alpha=alpha), lambda: np.zeros(shape, np.uint8)
+    )
 
 
-def decode_image(path: Any, error: Any, *, orient: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns uint8 [H, W, 3], turned by its EXIF orientation if `orient`, and the error."""
-    return _decode_image(error, path, orient, returns=[tf.TensorSpec([None, None, 3], tf.uint8), _ERROR])
+def decode_image(path: Any, error: Any, *, orient: Any = True, alpha: str = "white") -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns uint8 [H, W, 3], as `read_image` does, and the error."""
+    return _decode_image(error, path, orient, alpha, returns=[tf.TensorSpec([None, None, 3], tf.uint8), _ERROR])

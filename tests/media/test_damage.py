@@ -155,9 +155,9 @@ def test_damaged_images(image_format):
 
 @pytest.mark.parametrize("kind", marked.KINDS)
 def test_an_index_without_sound_has_the_same_frames_and_finds_the_same_cuts(sample, kind):
-    def outcome(data, with_sound):
+    def outcome(data, with_audio):
         try:
-            return build_index(BlobFile(Blob.from_bytes(data)), with_sound=with_sound).describe().frame_seconds.tolist()
+            return build_index(BlobFile(Blob.from_bytes(data)), with_audio=with_audio).describe().frame_seconds.tolist()
         except MediaError as error:
             return error.kind
 

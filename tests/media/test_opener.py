@@ -153,11 +153,11 @@ def test_an_outage_at_any_read_is_a_storage_error(sample, monkeypatch, kind, cap
 def test_opening_without_sound_does_not_hide_it_from_later_readers(tmp_path, name):
     path = tmp_path / name
     write_video(path, np.stack([marked.picture(number) for number in range(5)]), audio=np.zeros(3200, np.float32))
-    silent = open_clip(path, with_sound=False)
+    silent = open_clip(path, with_audio=False)
     whole = open_clip(path)
     assert (silent.info.has_audio, whole.info.has_audio) == (False, True)
     np.testing.assert_array_equal(list(silent.frames([1, 4])), list(whole.frames([1, 4])))
-    assert open_clip(path, with_sound=False) is whole
+    assert open_clip(path, with_audio=False) is whole
 
 
 @pytest.mark.parametrize(("name", "listed"), [("a.MP4", "a"), ("a.Mov", "a"), ("a.m2ts", "a"), ("a.MP4", "a.mp4")])

@@ -45,7 +45,7 @@ def milliseconds_per_range(paths: list[Path], count: int, with_audio: bool, rand
     """Reads 16 frames of random ranges, and perhaps their audio."""
     started = time.process_time()
     for number in random.integers(len(paths), size=count):
-        clip = open_clip(paths[number], with_sound=with_audio)
+        clip = open_clip(paths[number], with_audio=with_audio)
         first = int(random.integers(clip.info.num_frames - _FPS * _RANGE_SECONDS))
         list(clip.frames(first + np.arange(16) * _FPS * _RANGE_SECONDS // 16))
         if with_audio:
@@ -70,7 +70,7 @@ def main() -> None:
             forget_clips()
             started = time.process_time()
             for path in paths:
-                open_clip(path, with_sound=options.audio)
+                open_clip(path, with_audio=options.audio)
             opening = (time.process_time() - started) * 1000 / len(paths)
             rounds = [
                 [milliseconds_per_range(chosen, options.ranges, options.audio, random) for chosen in (paths[:1], paths)]
