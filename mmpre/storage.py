@@ -17,6 +17,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from glob import escape, iglob
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from mmpre.errors import ConfigError, Error, StorageError
@@ -122,6 +123,17 @@ def list_folder(path: Path) -> list[str]:
         return sorted({posixpath.basename(key.rstrip("/")) for key in keys if key.rstrip("/") != own_key})
     with Watch(path), reporting(path):
         return sorted(os.listdir(path))
+
+
+def glob(folder: Path, pattern: str) -> list[str]:
+    """Returns the sorted paths inside `folder` that match. `**` is any number of folders. Hidden ones never match."""
+    if not is_remote(folder):  # fsspec would not follow links to folders.
+        with reporting(folder):
+            return sorted(iglob(pattern, root_dir=folder, recursive=True))
+    base = os.fspath(folder).rstrip("/") + "/"
+    keys = _remote(base, lambda system, key: system.glob(escape(key) + pattern))
+    paths, written = (key.removeprefix(base.partition("://")[2]) for key in keys), pattern.split("/")
+    return sorted(path for path in paths if all(part[:1] != "." or part in written for part in path.split("/")))
 
 
 def read_bytes(path: Path, start: int | None = None, length: int | None = None) -> bytes:

@@ -59,6 +59,7 @@ def source(function: Any = None, *, video: Names = (), audio: Names = (), image:
         own = [each for each in list(parameters.values())[1:] if each.name not in usual]
         own = [each if each.kind == each.VAR_KEYWORD else each.replace(kind=each.KEYWORD_ONLY) for each in own]
         functools.update_wrapper(read, function)
+        del read.__dict__["__wrapped__"]  # Gin would look there for the parameters.
         read.__dict__["__signature__"] = inspect.Signature([*usual.values(), *own])
         steps.source(read)
         return function

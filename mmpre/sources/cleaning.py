@@ -1,6 +1,9 @@
 """What checking a manifest needs besides its readers: each of its splits, and a copy without the bad rows."""
 
+import bz2
 import contextlib
+import gzip
+import lzma
 import os
 from collections.abc import Callable, Iterable
 
@@ -11,6 +14,8 @@ from mmpre.sources.formats.registry import Path
 from mmpre.sources.problems import EmptySplitError
 from mmpre.sources.rows import SPLITS, Rows
 from mmpre.sources.saved_settings import save_settings
+
+_COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 
 
 def read_splits(read: Callable[[str], Rows]) -> dict[str, Rows]:
@@ -45,4 +50,4 @@ def write_cleaned(rows: Rows, lines: Iterable[int], destination: Path) -> None:
     data = copy_without(rows, dropped, destination)
     save_settings(rows, destination)
     with storage.write_atomic(destination) as file:
-        file.write(data)
+        file.write(_COMPRESSORS.get(os.path.splitext(destination)[1].lower(), bytes)(data))

@@ -1,10 +1,14 @@
 """An annotation file's bytes to text, lines or JSON, whatever saved it."""
 
 import codecs
+import functools
+import io
 import itertools
 import json
+import math
 import os
 import re
+import stat
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,18 +22,13 @@ _HEAD_BYTES = 4096
 _BLOCK_CHARACTERS = 1 << 18
 _SAVE_AS_UTF8 = 'Save it as UTF-8 (in Excel, "CSV UTF-8").'
 
-# UTF-32's mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+# By fsspec's names. The content decides, since browsers unpack a download and leave its name.
+_COMPRESSED = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9]1AY&SY)|(?P<xz>\xfd7zXZ)")
 _OTHER_FILES = (
     (b"PK\x03\x04", "is a spreadsheet or a zip archive. Save or unpack it as CSV."),
     (b"\xd0\xcf\x11\xe0", "is a spreadsheet. Save it as CSV."),
-    (b"\x1f\x8b", "is compressed. Unpack it with gunzip."),
+    (b"\x28\xb5\x2f\xfd", "is compressed with Zstandard. Unpack it with unzstd."),
     (b"PAR1\x15", "is a Parquet file. Convert it to CSV or JSON Lines."),
     (b"<!doctype html", "is a web page, perhaps from a failed download. Download the file again."),
     (b"<html", "is a web page, perhaps from a failed download. Download the file again."),
@@ -37,8 +36,8 @@ _OTHER_FILES = (
 )
 _NOT_TEXT = "is not a text file. Name a CSV, TSV, list, JSON or JSON Lines file, or a folder."
 
-# What Western European text in Windows-1252 does not hold, and other encodings do: a UTF-8 letter, a long run of high
-# bytes (Cyrillic, Chinese), or the bytes that DOS and Mac OS use for accents.
+# Any bytes decode as Windows-1252, so text that would come out garbled is refused: it has a UTF-8 letter, a long run of
+# high bytes (Cyrillic, Chinese), or the bytes that DOS and Mac OS use for accents.
 _NOT_WESTERN = re.compile(
     rb"[\xc2-\xc5][\x80-\xbf]|\xe2\x80|[\x80-\xff]{4}|[\x81-\x83\x86-\x89\x8b\x8d-\x90\x98\x9b\x9d]|[a-z][\x8a\x8c\x8e]"
 )
@@ -48,6 +47,8 @@ _NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 def read_bytes(path: str, length: int | None = None) -> bytes:
     """Returns a file's bytes, or the first `length` of them. Raises ManifestError if it cannot be opened."""
     try:
+        if not storage.is_remote(path) and os.path.exists(path) and stat.S_ISFIFO((found := os.stat(path)).st_mode):
+            return _drain(path, found.st_ino)[:length]
         return storage.read_bytes(path, length=length)
     except FileNotFoundError:
         raise ManifestError(f"{path}: there is no such file. Check the name and the working folder.") from None
@@ -55,24 +56,38 @@ def read_bytes(path: str, length: int | None = None) -> bytes:
         raise ManifestError(f"{path}: cannot be opened: {os.strerror(error.errno or 0)}.") from None
 
 
+@functools.lru_cache(maxsize=8)
+def _drain(pipe: str, inode: int) -> bytes:
+    """A pipe can be read only once, but a manifest is opened for each split."""
+    return storage.read_bytes(pipe)
+
+
 def read_text(path: str) -> str:
     """Returns a file's text, with "\\n" for every kind of line end and no byte-order marks.
 
-    UTF-8, UTF-16 and UTF-32 are recognised. Anything else is read as Windows-1252, with a warning, if it looks Western
-    European, and is refused otherwise.
+    It may be compressed with gzip, bzip2 or xz. UTF-8, UTF-16 and UTF-32 are recognised. Anything else is read as
+    Windows-1252, with a warning, if it looks Western European, and is refused otherwise.
     """
-    data = read_bytes(path, _HEAD_BYTES)
-    _encoding(path, data)  # Before the rest is read: this may be a long video, named by mistake.
-    return decode_text(read_bytes(path) if len(data) == _HEAD_BYTES else data, path)
+    head = read_bytes(path, _HEAD_BYTES)
+    if found := _COMPRESSED.match(head):
+        return decode_text(_decompress(path, str(found.lastgroup)), path)
+    _refuse_other_files(path, head)  # Before the rest is read: this may be a long video, named by mistake.
+    return decode_text(read_bytes(path) if len(head) == _HEAD_BYTES else head, path)
+
+
+def _decompress(path: str, compression: str) -> bytes:
+    from fsspec.compression import compr  # Slow to import, and most runs never need it.
+
+    data = io.BytesIO(read_bytes(path))
+    try:
+        return compr[compression](data, mode="rb").read()
+    except Exception as error:  # The decompressors share no base class of errors.
+        raise ManifestError(f"{path}: is compressed, but damaged or cut short ({error}). Fetch it again.") from error
 
 
 def decode_text(data: bytes, path: str) -> str:
     """Returns what `read_text` does, from the file's bytes."""
-    encoding = _encoding(path, data[:_HEAD_BYTES])
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        text = _decode_legacy(path, data, encoding, error.start)
+    text = _decode(path, data)
     del data
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -83,29 +98,32 @@ def decode_text(data: bytes, path: str) -> str:
     return text.replace("\ufeff", "").removesuffix("\x1a")
 
 
-def _encoding(path: str, head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
+def _refuse_other_files(path: str, head: bytes) -> None:
     for start, description in _OTHER_FILES:
         if head.startswith(start) or head.lstrip().lower().startswith(start):
             raise ManifestError(f"{path}: {description}")
-    if b"\0" not in head:
-        return "utf-8"
-    if head[257:262] == b"ustar":
+    if b"\0" in head and head[257:262] == b"ustar":
         raise ManifestError(f"{path}: is a tar file. To read it as a WebDataset shard, give it the suffix .tar.")
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    raise ManifestError(f"{path}: {_NOT_TEXT}")
+    if not np.frombuffer(head, np.uint32, len(head) // 4).all():  # That is a zero in every encoding.
+        raise ManifestError(f"{path}: {_NOT_TEXT}")
 
 
-def _decode_legacy(path: str, data: bytes, encoding: str, position: int) -> str:
-    line = data.count(b"\n", 0, position) + 1
-    if encoding != "utf-8":
-        name = encoding.removesuffix("-sig").upper()
-        raise ManifestError(f"{path}:{line}: is not valid {name}: the file is damaged or cut short. {_SAVE_AS_UTF8}")
-    if _NOT_WESTERN.search(data):
+def _decode(path: str, data: bytes) -> str:
+    """Given a free choice, detectors misread short files in UTF-8 or Windows-1252, so those are decoded as such."""
+    if b"\0" in data[:_HEAD_BYTES] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        import charset_normalizer  # Most runs never need it.
+
+        # Its own ranking takes file names for noise, and a few letters for Chinese in the other byte order.
+        readings = charset_normalizer.from_bytes(data, cp_isolation=_WIDE_ENCODINGS, threshold=math.inf)
+        found = max(map(str, readings), key=lambda text: len(text.encode("ascii", "ignore")), default=None)
+        if found is None:
+            raise ManifestError(f"{path}: is not valid UTF-16: it is damaged, cut short or not text. {_SAVE_AS_UTF8}")
+        return found
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+    if _NOT_WESTERN.search(data) or data.startswith(codecs.BOM_UTF8):
         raise ManifestError(f"{path}:{line}: is not UTF-8, and its encoding cannot be told. {_SAVE_AS_UTF8}")
     logger.warning("%s:%d: is not UTF-8, so it is read as Windows-1252. %s", path, line, _SAVE_AS_UTF8)
     return data.decode("cp1252")

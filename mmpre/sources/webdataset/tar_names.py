@@ -1,9 +1,10 @@
 """From a tar's name, a brace pattern or a glob to the list of tar shards that it means."""
 
-import fnmatch
 import itertools
+import os
 import re
-from collections.abc import Iterator
+
+from braceexpand import UnbalancedBracesError, braceexpand
 
 from mmpre import storage
 from mmpre.errors import ManifestError
@@ -12,7 +13,8 @@ from mmpre.errors import ManifestError
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 _MAX_SHARDS = 1_000_000
-_BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{}]*,[^{}]*))\}")
+_BRACES = re.compile(r"\{[^{}]*(\.\.|,)[^{}]*\}")
+_RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
 _WILDCARD = re.compile(r"[*?]|\[[^/]+\]")
 
 
@@ -34,12 +36,18 @@ def find_tars(manifest: str) -> tuple[str, list[str]]:
     pattern = manifest.removeprefix(root.rstrip("/") + "/").lstrip("/")
     if not _is_pattern(pattern) or storage.exists(manifest):
         return root, [pattern]
-    written = list(itertools.islice(_expand_braces(pattern), _MAX_SHARDS + 1))
+    too_many = ManifestError(f"{manifest}: stands for over {_MAX_SHARDS:,} files. Correct the range.")
+    if any(abs(int(last) - int(first)) > _MAX_SHARDS for first, last in _RANGE.findall(pattern)):
+        raise too_many  # braceexpand would list the whole range first.
+    try:
+        written = list(itertools.islice(braceexpand(pattern, escape=False), _MAX_SHARDS + 1))
+    except UnbalancedBracesError:
+        raise ManifestError(f"{manifest}: has a brace that is not closed. Write it as in s-{{000..009}}.tar.") from None
     if len(written) > _MAX_SHARDS:
-        raise ManifestError(f"{manifest}: stands for over {_MAX_SHARDS:,} files. Correct the range.")
+        raise too_many
     found: list[str] = []
     for name in written:
-        matches = sorted(_glob(root, "", name.split("/"))) if _WILDCARD.search(name) else [name]
+        matches = _glob(root, name) if _WILDCARD.search(name) else [name]
         if not (matches := list(filter(is_tar, matches))):
             raise ManifestError(
                 f"{storage.join(root, name)}: matches no .tar file. Check the pattern and the working folder; "
@@ -53,35 +61,10 @@ def _is_pattern(text: str) -> bool:
     return bool(_BRACES.search(text) or _WILDCARD.search(text))
 
 
-def _expand_braces(pattern: str) -> Iterator[str]:
-    """Expands `{008..011}` and `{train,val}`, as a shell does."""
-    if (match := _BRACES.search(pattern)) is None:
-        yield pattern
-        return
-    first, last, listed = match.groups()
-    if listed is None:
-        width = max(len(end) if end.startswith("0") and end != "0" else 0 for end in (first, last))
-        step = 1 if int(first) <= int(last) else -1
-        choices = (f"{number:0{width}}" for number in range(int(first), int(last) + step, step))
-    for choice in choices if listed is None else listed.split(","):
-        yield from _expand_braces(pattern[: match.start()] + choice + pattern[match.end() :])
-
-
-def _glob(root: str, prefix: str, parts: list[str]) -> Iterator[str]:
-    """Gives the paths under `prefix` that match. `**` is any number of folders; hidden names never match."""
-    folder, (part, *rest) = storage.join(root, prefix), parts
-    if not storage.is_folder(folder):
-        return
-    try:
-        listed = storage.list_folder(folder)
-    except PermissionError:
-        raise ManifestError(f"{folder}: cannot be listed: permission denied.") from None
-    if part == "**" and rest:
-        yield from _glob(root, prefix, rest)
-        rest = parts
-    for name in listed:
-        if name == part or (not name.startswith(".") and fnmatch.fnmatchcase(name, part)):
-            if not rest:
-                yield prefix + name
-            elif not is_tar(name):
-                yield from _glob(root, f"{prefix}{name}/", rest)
+def _glob(root: str, pattern: str) -> list[str]:
+    """Raises for a folder that cannot be listed, which a glob would pass over with its shards."""
+    if not storage.is_remote(root):
+        for name in ["", *(storage.glob(root, os.path.dirname(pattern)) if "/" in pattern else ())]:
+            if os.path.isdir(folder := os.path.join(root, name)) and not os.access(folder, os.R_OK):
+                raise ManifestError(f"{folder}: cannot be listed: permission denied.")
+    return storage.glob(root, pattern)

@@ -1,4 +1,8 @@
+import bz2
 import codecs
+import gzip
+import lzma
+import os
 import unicodedata
 from pathlib import Path
 
@@ -15,6 +19,11 @@ SAVED_AS = {
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "utf-16 big-endian without a mark": lambda text: text.encode("utf-16-be"),
+    "utf-32 without a mark": lambda text: text.encode("utf-32-le"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode("utf-16")),
+    "xz": lambda text: lzma.compress(text.encode()),
     "utf-32": lambda text: text.encode("utf-32"),
     "windows-1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -50,7 +59,7 @@ def test_windows_encoding_is_announced(tmp_path, caplog):
         ("é.mp4\n".encode() + "é.mp4".encode("cp1252"), ":2: is not UTF-8"),
         ("a.mp4".encode("utf-16")[:-1], "not valid UTF-16"),
         (b"PK\x03\x04", "spreadsheet"),
-        (b"\x1f\x8b\x08", "compressed"),
+        (gzip.compress(b"a.mp4\n" * 9, mtime=0)[:-9], "compressed, but damaged or cut short"),
         (b"\n<!DOCTYPE html>", "web page"),
         (b"\0\0\0\x18ftypmp42\0\0\0\0", "not a text file"),
         (b"a.mp4\n" * 1000 + b"\0\0", ":1001: holds a zero byte"),
@@ -62,6 +71,20 @@ def test_windows_encoding_is_announced(tmp_path, caplog):
 def test_what_cannot_be_read_is_named(tmp_path, data, message):
     with pytest.raises(ManifestError, match=message):
         read_clips(write(tmp_path, "a.csv", data), split="train")
+
+
+@pytest.mark.parametrize("text", ["é.mp4", "BMW/café.mp4", "ID3,größe", "x,5 €", "001 3"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_short_files(tmp_path, text, encoding):
+    assert read_text(write(tmp_path, "a.csv", text.encode(encoding))) == text
+
+
+def test_a_pipe_serves_every_split():
+    reading, writing = os.pipe()
+    os.write(writing, b"path,split\n" + b"a.mp4,train\n" * 1000 + b"b.mp4,val\n")
+    os.close(writing)
+    assert [len(read_clips(f"/dev/fd/{reading}", split=split)) for split in ("train", "val")] == [1000, 1]
+    os.close(reading)
 
 
 def test_missing_file(tmp_path):

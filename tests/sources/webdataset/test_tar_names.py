@@ -27,11 +27,19 @@ def test_patterns_in_a_folder_whose_own_name_looks_like_one(tmp_path, pattern, i
     assert find_tars(f"{folder}/{pattern}") == (str(folder / inner), expected)
 
 
+def test_a_pattern_follows_links(tmp_path):
+    write(tmp_path, "disk/part/0.tar")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/part").symlink_to(tmp_path / "disk/part")
+    assert find_tars(f"{tmp_path}/data/*/*.tar")[1] == find_tars(f"{tmp_path}/data/**/*.tar")[1] == ["part/0.tar"]
+
+
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [
         ("s-{0..1}.tar", r"s-1\.tar: there is no such file"),
         ("t-*.tar", r"t-\*\.tar: matches no \.tar file"),
+        ("s-{0..99999999999}.tar", "stands for over 1,000,000 files"),
         ("*.csv", "only tar shards can be named by a pattern"),
     ],
 )
