@@ -1,12 +1,17 @@
 """What steps check about the example that they get. Checks of their settings alone are in `setting_checks`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from mmpre.core.finishing import Finish
+from mmpre.core.plans import VideoPlan
+from mmpre.core.setting_checks import check_limit
 from mmpre.core.steps import Example
-from mmpre.errors import ConfigError
+from mmpre.errors import ConfigError, check_choice
+from mmpre.ops.image import pixels
 
 FPS = 25.0
 SAMPLE_RATE = 16000
@@ -32,6 +37,15 @@ def uint8_pixels(example: Example, key: str) -> tf.Tensor:
             "Put it before finish_video, finish_image, or whichever step made it so."
         )
     return example[key]
+
+
+def checked_finish(example: Example, key: str, mean: Any, std: Any, dtype: str, layout: str) -> Finish:
+    """Returns the `Finish` of uint8 pixels. Raises ConfigError for a wrong dtype, or a result over the limit."""
+    check_choice("dtype", dtype, ("float16", "float32"))
+    shape, table = uint8_pixels(example, key).shape, pixels.normalization_table(mean, std, dtype)
+    size = math.prod(side or 1 for side in shape) * table.itemsize
+    check_limit("example_bytes", size, f"the size in bytes of `{key}`, {dtype} {shape},")
+    return Finish(key, table, layout, VideoPlan(example, key).segments_key)
 
 
 def length_of(values: tf.Tensor, axis: int) -> Any:

@@ -85,6 +85,7 @@ def plan_segments(
     )
 
     check_limit("example_frames", run.count * frames, "the number of frames in the segments")
+    check_limit("example_bytes", 4 * run.count * round(frames * sample_rate / fps), "the segments' audio, in bytes,")
     frame_index, sample_index = run.frame_index(), run.sample_index()
     distinct = np.unique(frame_index)
     example = AudioPlan(narrow_frames(example, first_frame + distinct)).crop(first_sample, run.span_samples)

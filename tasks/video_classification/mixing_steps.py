@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from mmpre.core.setting_checks import check_counts, check_numbers, check_ranges
+from mmpre.core.setting_checks import check_counts, check_limit, check_numbers, check_ranges
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 
@@ -32,6 +32,7 @@ def mix_clips(
     `layout` is that of `finish_crops`, and the other settings are those of `mixing.draw`.
     """
     check_counts(num_classes=num_classes)
+    check_limit("example_bytes", 4 * num_classes, f"the size in bytes of a target for {num_classes} classes")
     check_numbers(0, mixup_alpha=mixup_alpha, cutmix_alpha=cutmix_alpha)
     check_numbers(0, 1, probability=probability, switch_probability=switch_probability, smoothing=smoothing)
     if cutmix_sides is not None:

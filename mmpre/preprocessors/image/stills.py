@@ -12,7 +12,7 @@ from mmpre.ops import decoding
 from mmpre.ops.image import pixels
 from mmpre.preprocessors.columns import file_in
 from mmpre.preprocessors.descriptions import finished, sets
-from mmpre.preprocessors.expectations import uint8_pixels
+from mmpre.preprocessors.expectations import checked_finish
 
 
 @step("plan", describe=sets("image", layout="hwc", column=itemgetter("column")))
@@ -42,7 +42,5 @@ def finish_image(
     key: str = "image",
 ) -> Finish:
     """Gives a uint8 image [H, W, 3] its final form: (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
-    check_choice("dtype", dtype, ("float16", "float32"))
     check_choice("layout", layout, ("chw", "hwc"))
-    uint8_pixels(example, key)
-    return Finish(key, pixels.normalization_table(mean, std, dtype), layout)
+    return checked_finish(example, key, mean, std, dtype, layout)

@@ -15,7 +15,7 @@ from mmpre.ops import decoding
 from mmpre.ops.image import geometry, pixels
 from mmpre.preprocessors.columns import file_in, time_range
 from mmpre.preprocessors.descriptions import Settings, finished, opened
-from mmpre.preprocessors.expectations import uint8_pixels
+from mmpre.preprocessors.expectations import checked_finish
 
 
 def _describe_probe(features: Features, settings: Settings) -> Features:
@@ -116,7 +116,5 @@ def finish_video(
     If segments are planned, the frames are also cut into those. Among a recipe's last tensor steps this costs no copy
     of its own, and allows `compact=True`.
     """
-    check_choice("dtype", dtype, ("float16", "float32"))
     check_choice("layout", layout, pixels.LAYOUTS)
-    uint8_pixels(example, key)
-    return Finish(key, pixels.normalization_table(mean, std, dtype), layout, VideoPlan(example, key).segments_key)
+    return checked_finish(example, key, mean, std, dtype, layout)

@@ -241,3 +241,27 @@ def test_real_clips_run_at_the_published_size(shared, tmp_path, recipe, split):
         assert batch["valid"].all() and 0.1 < batch["video"][..., ::7, ::7].std() < 3
         rows.update(batch["row"].tolist())
     assert rows == set(range(len(REAL)))
+
+
+def test_finish_videos_settings_hold_in_training(load):
+    lines = ["wide,0", "tall,1"]
+    always = ["erase_rectangles.probability = 1", "mix_clips.mixup_alpha = 0", "rand_augment_frames.config = None"]
+    (usual,) = load("kinetics", "train", lines, *always, "STD = 0.5")
+    changed = ["finish_video.layout = 'thwc'", "finish_video.dtype = 'float16'", "finish_video.std = 0.5"]
+    (batch,) = load("kinetics", "train", lines, *always, *changed)
+    np.testing.assert_array_equal(batch["video"], np.moveaxis(usual["video"], 1, -1).astype(np.float16), strict=True)
+    np.testing.assert_array_equal(batch["target"], usual["target"])
+
+
+@pytest.mark.parametrize(
+    ("bindings", "variable"),
+    [
+        (["FRAMES = 200000"], "EXAMPLE_FRAMES"),
+        (["FRAMES = 90000", "SHORT_SIDE = 224", "CROP_SIZE = 224"], "EXAMPLE_BYTES"),
+        (["FRAMES = 20000", "SHORT_SIDE = 224", "CROP_SIZE = 224"], "EXAMPLE_BYTES"),  # Too large only as floats.
+        (["CROP_SIZE = 100000"], "FRAME_PIXELS"),
+    ],
+)
+def test_an_absurd_size_names_its_limit_at_once(load, bindings, variable):
+    with pytest.raises(ConfigError, match=f"over the limit of .* raise MMPRE_MAX_{variable}"):
+        load("kinetics", "validation", ["wide,0"], *bindings)
