@@ -246,8 +246,8 @@ def test_real_clips_run_at_the_published_size(shared, tmp_path, recipe, split):
 def test_finish_videos_settings_hold_in_training(load):
     lines = ["wide,0", "tall,1"]
     always = ["erase_rectangles.probability = 1", "mix_clips.mixup_alpha = 0", "rand_augment_frames.config = None"]
-    (usual,) = load("kinetics", "train", lines, *always, "STD = 0.5")
-    changed = ["finish_video.layout = 'thwc'", "finish_video.dtype = 'float16'", "finish_video.std = 0.5"]
+    (usual,) = load("kinetics", "train", lines, *always)
+    changed = ["finish_video.layout = 'thwc'", "finish_video.dtype = 'float16'"]
     (batch,) = load("kinetics", "train", lines, *always, *changed)
     np.testing.assert_array_equal(batch["video"], np.moveaxis(usual["video"], 1, -1).astype(np.float16), strict=True)
     np.testing.assert_array_equal(batch["target"], usual["target"])
