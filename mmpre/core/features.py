@@ -33,7 +33,7 @@ class FeatureInfo:
         mean: What was subtracted to normalise it, one number or one for each channel. Pixels count in 0..1.
         std: What it was then divided by.
         rate: Frames, samples or spectra per second.
-        vocabulary: The seqio Vocabulary of its token ids.
+        vocabulary: The seqio Vocabulary of its token ids, or a function that loads it. See `load_vocabulary`.
         mask: The feature that is true, or 1, where this one is not padding.
         permutation: The einops pattern by which its axes were moved away from `layout`.
         column: The column that names the file which it is decoded from.
@@ -52,6 +52,10 @@ class FeatureInfo:
     column: str = ""
     opening: Opening | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def load_vocabulary(self) -> Any:
+        """Returns its Vocabulary, or None. Loading may need a download, so only those who need it do it."""
+        return self.vocabulary() if callable(self.vocabulary) else self.vocabulary
 
 
 Features = Mapping[str, FeatureInfo]

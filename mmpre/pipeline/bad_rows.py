@@ -38,8 +38,10 @@ def locate(rows: Rows, row: int, rejection: Rejection) -> Rejection:
     if not rejection.file:
         files = [_visible(path) for _, path in rows.files(row)]
         # Plain text, as in an export of version 0.1, may start with the file.
-        file = next((path for path in files if rejection.cause.startswith(f"{path}: ")), files[0] if files else "")
-        rejection = dataclasses.replace(rejection, file=file, cause=rejection.cause.removeprefix(f"{file}: "))
+        for file in files:
+            if rejection.cause.startswith(f"{file}: "):
+                return Rejection("unreadable", file, rejection.cause.removeprefix(f"{file}: "), rejection.remedy)
+        rejection = dataclasses.replace(rejection, file=files[0] if files else "")
     return dataclasses.replace(rejection, file=_visible(rejection.file))
 
 

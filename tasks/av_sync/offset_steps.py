@@ -11,6 +11,7 @@ numbers counted from the start of the conformed clip:
 | `jitter_samples` | int32: a further shift of the audio, which the labels ignore |
 """
 
+import dataclasses
 import math
 from typing import Any
 
@@ -18,6 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.features import FeatureInfo, Features, changed, openings
 from mmpre.core.plans import AudioPlan, VideoPlan
 from mmpre.core.rejection import reject
 from mmpre.core.setting_checks import check_limit, check_numbers
@@ -25,6 +27,7 @@ from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 from mmpre.ops import timing
 from mmpre.ops.arithmetic import as_float64
+from mmpre.preprocessors.descriptions import Settings
 from mmpre.preprocessors.expectations import FPS, SAMPLE_RATE, length_of
 
 from . import offsets
@@ -66,7 +69,14 @@ def trim_streams(
     return AudioPlan(video.with_frames(video.frames[: tf.maximum(frames, 1)])).crop(0, samples)
 
 
-@step("plan")
+def _describe_offset(features: Features, settings: Settings) -> Features:
+    """Silence has no offset to learn."""
+    column = features.get("audio", FeatureInfo("audio")).column
+    opening = openings(features).get(column)
+    return changed(features, column, "clip", opening=dataclasses.replace(opening, needs_signal=True)) if opening else {}
+
+
+@step("plan", describe=_describe_offset)
 def crop_with_offset(
     example: Example,
     *,
@@ -132,7 +142,7 @@ def crop_with_offset(
     }
 
 
-@step("plan")
+@step("plan", describe=_describe_offset)
 def crop_for_syncability(
     example: Example,
     *,

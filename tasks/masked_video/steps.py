@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.features import FeatureInfo
 from mmpre.core.plans import VideoPlan
 from mmpre.core.rejection import reject
 from mmpre.core.setting_checks import check_counts, check_limit
@@ -124,7 +125,7 @@ def stretch_frames(example: Example, *, size: int | Sequence[int] = 224, method:
     return {**example, "video": resizing.resize(frames, *height_and_width(size), method=method)}
 
 
-@step("tensor")
+@step("tensor", describe=lambda _, settings: {"mask": FeatureInfo("patch_mask", details=settings)})
 def mask_patches(
     example: Example,
     *,

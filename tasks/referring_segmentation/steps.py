@@ -1,18 +1,27 @@
 """The steps of referring segmentation: a sentence and an image in, a mask out."""
 
+import functools
+
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.features import FeatureInfo, Features
 from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
 from mmpre.ops.text import vocabularies
+from mmpre.preprocessors.descriptions import Settings
 
 from . import referring
 
 
-@step("plan")
+def _describe_tokens(features: Features, settings: Settings) -> Features:
+    vocabulary = functools.partial(vocabularies.build_vocabulary, settings["tokenizer"], image_tokens=False)
+    return {"tokens": FeatureInfo("tokens", vocabulary=vocabulary, mask="token_mask")}
+
+
+@step("plan", describe=_describe_tokens)
 def tokenize_sentences(
     example: Example, *, seed: tf.Tensor, split: str, tokenizer: str = "clip", length: int = 17, max_sentences: int = 8
 ) -> Example:
@@ -49,7 +58,7 @@ def tokenize_sentences(
     return {**example, "tokens": tokens, "token_mask": mask, "sentence_mask": mask[:, 0]}
 
 
-@step("decode")
+@step("decode", describe=lambda *_: {"image": FeatureInfo("image", "hwc", column="path")})
 def decode_letterboxed(example: Example, *, training: bool, size: int = 416) -> Example:
     """Adds `image`, uint8 [size, size, 3]: the image scaled to fit and centred. EXIF orientation is ignored.
 

@@ -50,6 +50,9 @@ def test_workers_give_the_local_batches_though_one_joins_and_one_dies(address, t
         assert "serves" in second.stdout.readline()
         cached = live | {"manifest": None, "cache_dir": tmp_path / "cache"}
         assert_same_batches(mmpre.load("av_sync", service=address, **cached), expected)
+        with pytest.raises(mmpre.MediaError) as raised:
+            list(mmpre.load("av_sync", service=address, on_error="raise", **cached))
+        assert raised.value.kind == "empty"
         recipe = toy.write_recipe(tmp_path)
         assert_same_batches(mmpre.load(recipe, service=address, **mixed), mmpre.load(recipe, **mixed))
 

@@ -18,17 +18,17 @@ from tqdm import tqdm
 
 from mmpre import startup
 from mmpre.core import kernels
+from mmpre.core.features import openings
 from mmpre.core.plans import may_exceed_limits
 from mmpre.core.rejection import Rejection
-from mmpre.core.steps import Example, Step
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, ManifestError, MediaError
 from mmpre.jobs.check import findings, summaries
 from mmpre.jobs.check.duplicates import find_duplicates
 from mmpre.jobs.check.findings import ERROR, WARNING, Finding
-from mmpre.jobs.check.surveys import Survey, survey
+from mmpre.jobs.check.surveys import Survey, open_as, survey
 from mmpre.jobs.requests import Request
 from mmpre.jobs.terminal import each_message_once
-from mmpre.media.opener import open_clip
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.order import Slots
@@ -121,6 +121,7 @@ class _Sweep:
         self.tally = summaries.Tally()
         self._member, self._seed, self._deep, self._threads = request.member, request.seed, deep, threads
         self._rows, self._recipe = self._member.rows, self._member.recipe
+        self._openings = openings(self._recipe.features)
         self._parallel = feed.calls_in_flight(threads)
         self._surveys: dict[int, Survey] = {}  # Of the rows in flight.
         with tf.device("CPU:0"):  # A recipe that cannot be built fails now, not after the sweep.
@@ -131,18 +132,21 @@ class _Sweep:
         doubtful = np.zeros(len(rows), bool)
         with tf.device("CPU:0"):
             plans = self._recipe.run(self._indexed(self._dataset(everything)), ["plan"], self._parallel)
-            needs_sound = "sound" in plans.element_spec
+            reads_audio = any(opening.sample_rate for opening in self._openings.values())
             for row, error, seen in self._verdicts(plans, everything, "check", deep=self._deep):
-                for facts in seen.facts:
-                    self.tally.add(facts)
-                # Sound without pictures is what its recipe is for.
-                hears = needs_sound or not any("size" in facts for facts in seen.facts)
-                damage = seen.damage or (seen.sound_damage if hears else None)
-                if error or damage:
-                    yield self._finding(row, error or Rejection.from_error(damage).encode(), seen)
+                for properties in seen.properties:
+                    self.tally.add(properties)
+                # A file with nothing but audio is there for its audio, whatever reads it.
+                needs_audio = reads_audio or not any("size" in properties for properties in seen.properties)
+                if damage := seen.damage or (seen.audio_damage if needs_audio else None):
+                    error = error or Rejection.from_error(damage).encode()
+                if error:
+                    yield self._finding(row, error, seen)
                     continue
-                if seen.sound_damage:
-                    yield findings.of_rejection(rows, row, Rejection.from_error(seen.sound_damage), WARNING)
+                if seen.audio_damage:
+                    yield findings.of_rejection(rows, row, Rejection.from_error(seen.audio_damage), WARNING)
+                if seen.is_silent and needs_audio:
+                    yield self._silence(row)
                 doubtful[row] = self._deep or seen.misfit or seen.refusal is not None
             if doubtful.any():
                 examples = self._recipe.examples(self._dataset(everything[doubtful]), self._parallel)
@@ -158,6 +162,12 @@ class _Sweep:
         remedy = "Correct the row, and make the step call mmpre.reject: an error stops a run."
         return findings.of_row(self._rows, row, ERROR, "step_failed", f"a step raised: {_gist(error)}", remedy)
 
+    def _silence(self, row: int) -> Finding:
+        is_useless = any(opening.needs_signal for opening in self._openings.values())
+        cause = "its audio is silent" + (", so the recipe can learn nothing from it." if is_useless else ".")
+        remedy = "Remove the row, or download the file again."
+        return findings.of_row(self._rows, row, ERROR if is_useless else WARNING, "silent_audio", cause, remedy)
+
     def _dataset(self, numbers: np.ndarray) -> tf.data.Dataset:
         def columns(places: range) -> feed.Columns:
             slots = np.arange(places.start, places.stop)
@@ -167,36 +177,34 @@ class _Sweep:
         return feed.by_chunks(columns, range(len(numbers)), 1)
 
     def _indexed(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        """Indexes each clip with its sound, which the survey sums up, so that the plan builds no second index."""
-        probes = [step for step in self._recipe.steps["plan"] if isinstance(step, Step) and step.name == "probe_clip"]
-        if not probes:
-            return dataset
-        options = {key: value for key, value in probes[0].settings.items() if key == "template"}
+        """Indexes each clip with its audio, which the survey sums up, so that the plan builds no second index."""
 
-        def index(path: str) -> str:
-            with contextlib.suppress(MediaError):  # The plan will meet it too.
-                open_clip(path, **options)
-            return path
+        def index(row: int) -> np.int64:
+            for column, path in self._rows.files(row):
+                if column in self._openings:
+                    with contextlib.suppress(MediaError):  # The plan will meet it too.
+                        open_as(path, self._openings[column])
+            return np.int64(row)
 
         def indexed(example: Example) -> Example:
-            (path,) = kernels.call_here("index_row", index, example["path"], returns=[tf.TensorSpec([], tf.string)])
-            return {**example, "path": path}
+            (row,) = kernels.call_here("index_row", index, example["row"], returns=[tf.TensorSpec([], tf.int64)])
+            return {**example, "row": row}
 
-        return dataset.map(without_autograph(indexed), self._parallel)
+        return dataset.map(without_autograph(indexed), self._parallel) if self._openings else dataset
 
     def _verdicts(
         self, examples: tf.data.Dataset, numbers: np.ndarray, title: str, *, deep: bool
     ) -> Iterator[tuple[int, str | tf.errors.OpError, Survey]]:
         """Yields each row with its example's `error`, or what a step raised, and the survey of its files."""
 
-        def look(row: int, template: str, is_excessive: bool) -> np.int64:
-            self._surveys[row] = seen = survey(self._rows, row, template=template, deep=deep)
+        def look(row: int, is_excessive: bool) -> np.int64:
+            self._surveys[row] = seen = survey(self._rows, row, self._openings, deep=deep)
             seen.misfit = seen.misfit or is_excessive
             return np.int64(row)
 
         # Here in the graph, it runs on the pipeline's threads, and finds the index that the plan has just built.
         def surveyed(example: Example) -> tuple[tf.Tensor, tf.Tensor]:
-            arguments = example["row"], example.get("frame_template", ""), may_exceed_limits(example)
+            arguments = example["row"], may_exceed_limits(example)
             (row,) = kernels.call_here("survey_row", look, *arguments, returns=[tf.TensorSpec([], tf.int64)])
             return row, example["error"]
 
@@ -207,7 +215,7 @@ class _Sweep:
                 with kernels.translated_errors():
                     result = next(results, None)
             except tf.errors.OpError as failure:  # It takes the place of its element, and the next ones still come.
-                yield row, failure, survey(self._rows, row)
+                yield row, failure, survey(self._rows, row, self._openings)
                 continue
             if result is None or int(result[0]) != row:
                 raise ConfigError(batching.LOST_SLOTS)

@@ -5,11 +5,13 @@ import sys
 
 from mmpre import storage
 from mmpre.core.rejection import Rejection
+from mmpre.errors import shorten
 from mmpre.pipeline import bad_rows
 from mmpre.sources.problems import Problem
 from mmpre.sources.rows import Rows
 
 ERROR, WARNING = "error", "warning"
+_MAX_TEXT_LENGTH = 1000
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -40,20 +42,21 @@ def of_row(rows: Rows, row: int, severity: str, kind: str, cause: str, remedy: s
     first = next((path for _, path in rows.named_files(row)), "")
     # A wrong root gives a million rows the same cause.
     texts = sys.intern(cause), sys.intern(remedy)
-    return Finding(severity, kind, int(rows.lines[row]), rows.columns["id"][row], file or locate(rows, first), *texts)
+    name, file = (shorten(text, _MAX_TEXT_LENGTH) for text in (rows.columns["id"][row], file or locate(rows, first)))
+    return Finding(severity, kind, int(rows.lines[row]), name, file, *texts)
 
 
 def of_problem(rows: Rows, problem: Problem) -> Finding:
     """Returns the finding for a row that the manifest's reader left out."""
-    return Finding(ERROR, problem.kind, problem.line, "", locate(rows, problem.path), problem.cause, problem.remedy)
+    file, cause = (shorten(text, _MAX_TEXT_LENGTH) for text in (locate(rows, problem.path), problem.cause))
+    return Finding(ERROR, problem.kind, problem.line, "", file, cause, problem.remedy)
 
 
 def of_rejection(rows: Rows, row: int, rejection: Rejection, severity: str = ERROR) -> Finding:
     """Returns the finding for a row that a step rejected, or whose file cannot be read."""
     found = bad_rows.locate(rows, row, rejection)
-    return of_row(
-        rows, row, severity, found.kind, found.cause, found.remedy or "Correct or remove the row.", found.file
-    )
+    remedy = found.remedy or "Correct or remove the row."
+    return of_row(rows, row, severity, found.kind, found.cause, remedy, found.file)
 
 
 def locate(rows: Rows, path: str) -> str:

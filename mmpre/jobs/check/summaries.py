@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from mmpre.jobs.check.surveys import Facts
+from mmpre.jobs.check.surveys import Properties
 from mmpre.sources.rows import Rows
 
 
 class Tally:
-    """Gathers files' facts. Text is counted by value, and a number takes 8 bytes."""
+    """Gathers files' properties. Text is counted by value, and a number takes 8 bytes."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
         self._counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
 
-    def add(self, facts: Facts) -> None:
-        for name, value in facts.items():
+    def add(self, properties: Properties) -> None:
+        for name, value in properties.items():
             if isinstance(value, str):
                 self._counts[name][value] += 1
             else:

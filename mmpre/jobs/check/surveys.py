@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from mmpre import limits
+from mmpre.core.features import Opening
 from mmpre.errors import MediaError
 from mmpre.media import images
 from mmpre.media.blobs import Blob
@@ -20,11 +22,12 @@ from mmpre.ops.decoding import TIME_SLACK_SECONDS
 from mmpre.ops.image.coco_masks import check_segmentation
 from mmpre.sources.rows import Rows
 
-Facts = dict[str, float | str]
+Properties = dict[str, float | str]
 
 # A long file is decoded in pieces, which keeps within the limits for one example and in little memory.
 _PIECE_FRAMES = 2000
 _PIECE_SECONDS = 30
+_SILENT_SWING = 2e-4  # From trough to peak. The dither of 16-bit silence stays under it.
 # How a format's files start, and how they end when whole.
 _IMAGE_MARKS = {
     "jpeg": (b"\xff\xd8", b"\xff\xd9"),
@@ -39,29 +42,30 @@ class Survey:
     """What was seen of one row's files.
 
     Attributes:
-        facts: About each file in `path` that could be opened.
+        properties: About each file that could be opened, except masks and the like beside `path`.
         refusal: Why a file could not be opened, or seems cut short. A recipe may have its own way to read it.
-        misfit: Whether the sizes of a picture, its mask and its annotation disagree, a segmentation cannot be drawn on
+        misfit: Whether the sizes of an image, its mask and its annotation disagree, a segmentation cannot be drawn on
             it, or a file is a clip where the recipe may need an image.
-        damage: Why decoding pictures failed, in a deep survey.
-        sound_damage: Why decoding sound failed, in a deep survey.
+        damage: Why decoding pixels failed, in a deep survey.
+        audio_damage: Why decoding audio failed, in a deep survey.
+        is_silent: Whether a deep survey found nothing but silence in some audio.
     """
 
-    facts: list[Facts] = dataclasses.field(default_factory=list)
+    properties: list[Properties] = dataclasses.field(default_factory=list)
     refusal: MediaError | None = None
     misfit: bool = False
     damage: MediaError | None = None
-    sound_damage: MediaError | None = None
+    audio_damage: MediaError | None = None
+    is_silent: bool = False
 
 
-def survey(rows: Rows, row: int, *, template: str = "", deep: bool = False) -> Survey:
+def survey(rows: Rows, row: int, openings: Mapping[str, Opening], *, deep: bool = False) -> Survey:
     """Reads the headers of a row's files; if `deep`, also decodes all that lies in the row's time range.
 
     Args:
         rows: The split.
         row: The row's number.
-        template: The names of frames in a folder, if the recipe is known to read clips. With "", any file may be a
-            clip or an image.
+        openings: How the recipe opens each column of clips. A file of any other column may be a clip or an image.
         deep: Whether to decode.
     """
     cells, files = rows.cells(row), rows.files(row)
@@ -73,18 +77,21 @@ def survey(rows: Rows, row: int, *, template: str = "", deep: bool = False) -> S
     try:
         for column in rows.file_columns:
             paths = [path for name, path in files if name == column]
+            opening = openings.get(column)
             for path in paths:
-                found = _open(path, template)
+                found = _open(path, opening)
                 if isinstance(found, Blob):
-                    size, facts = _survey_image(found, result, deep)
+                    size, properties = _survey_image(found, result, deep)
                     sizes |= {size} if len(paths) == 1 else set()
                 else:
-                    facts = _clip_facts(found, start, end)
-                    result.misfit = result.misfit or not template
-                    if deep:
-                        _decode_clip(found, start, end, result)
-                if column == "path":
-                    result.facts.append(facts)
+                    properties = _clip_properties(found, start, end)
+                    result.misfit = result.misfit or not opening
+                    if deep and (not opening or opening.template):
+                        _decode_video(found, start, end, result)
+                    if deep and found.info.has_audio:
+                        _decode_audio(found, start, end, result)
+                if column == "path" or "path" not in rows.media or opening:
+                    result.properties.append(properties)
     except MediaError as error:
         result.refusal = error.with_traceback(None)
     result.misfit = result.misfit or len(sizes) > 1 or not all(_segmentations_fit(cells, *size) for size in sizes)
@@ -101,10 +108,14 @@ def _segmentations_fit(cells: dict[str, Any], height: int, width: int) -> bool:
     return True
 
 
-def _open(path: str, template: str) -> Clip | Blob:
+def open_as(path: str, opening: Opening) -> Clip:
+    return open_clip(path, template=opening.template) if opening.template else open_clip(path)
+
+
+def _open(path: str, opening: Opening | None) -> Clip | Blob:
     """Returns a clip, or the bytes of what may be an image."""
-    if template:
-        return open_clip(path, template=template)
+    if opening:
+        return open_as(path, opening)
     try:
         blob = find_blob(path)
         if _image_format(blob)[0] not in ("jpeg", "png", "gif"):
@@ -123,7 +134,7 @@ def _image_format(blob: Blob) -> tuple[str, bytes | None]:
     return next(((name, end) for name, (start, end) in _IMAGE_MARKS.items() if head.startswith(start)), ("other", None))
 
 
-def _survey_image(blob: Blob, result: Survey, deep: bool) -> tuple[tuple[int, int], Facts]:
+def _survey_image(blob: Blob, result: Survey, deep: bool) -> tuple[tuple[int, int], Properties]:
     height, width = images.image_size(blob, orient=False)
     name, ending = _image_format(blob)
     # A header does not show that a download broke off, but the last bytes raise the suspicion.
@@ -136,21 +147,21 @@ def _survey_image(blob: Blob, result: Survey, deep: bool) -> tuple[tuple[int, in
     return (height, width), {"size": f"{width}x{height}", "image_format": name, "file_bytes": blob.size}
 
 
-def _clip_facts(clip: Clip, start: float, end: float) -> Facts:
+def _clip_properties(clip: Clip, start: float, end: float) -> Properties:
     info = clip.info
-    facts: Facts = {"duration_seconds": max(0.0, min(end, info.duration_seconds) - start)}
+    properties: Properties = {"duration_seconds": max(0.0, min(end, info.duration_seconds) - start)}
     if isinstance(clip, FileClip):
-        facts["file_bytes"] = clip.blob.size
+        properties["file_bytes"] = clip.blob.size
     if info.has_video:
-        facts |= {"size": f"{info.width}x{info.height}", "video_codec": info.video_codec or "images"}
-        facts["fps"] = f"{round(info.fps, 2):g}" if info.constant_rate else "variable"
-    facts["audio_codec"] = info.audio_codec or "none"
+        properties |= {"size": f"{info.width}x{info.height}", "video_codec": info.video_codec or "images"}
+        properties["fps"] = f"{round(info.fps, 2):g}" if info.constant_rate else "variable"
+    properties["audio_codec"] = info.audio_codec or "none"
     if info.has_audio:
-        facts |= {"sample_rate": str(info.sample_rate), "channels": str(info.channels)}
-    return facts
+        properties |= {"sample_rate": str(info.sample_rate), "channels": str(info.channels)}
+    return properties
 
 
-def _decode_clip(clip: Clip, start: float, end: float, result: Survey) -> None:
+def _decode_video(clip: Clip, start: float, end: float, result: Survey) -> None:
     info, allowed = clip.info, limits.current()
     piece = max(1, min(_PIECE_FRAMES, allowed.example_frames))
     # The frame that is on screen at the start may have begun before it.
@@ -162,13 +173,15 @@ def _decode_clip(clip: Clip, start: float, end: float, result: Survey) -> None:
                 pass
     except MediaError as error:
         result.damage = error
-    if not info.has_audio:
-        return
-    rate = info.sample_rate
+
+
+def _decode_audio(clip: Clip, start: float, end: float, result: Survey) -> None:
+    rate, allowed = clip.info.sample_rate, limits.current()
     piece = max(1, min(_PIECE_SECONDS * rate, allowed.example_bytes // np.float32().nbytes))
     stop = round(min(end * rate, clip.audio_length(rate)))
     try:
-        for sample in range(round(start * rate), stop, piece):
-            clip.audio(rate, sample, min(piece, stop - sample))
+        firsts = range(round(start * rate), stop, piece)
+        swings = [np.ptp(clip.audio(rate, first, min(piece, stop - first))) for first in firsts]
+        result.is_silent = result.is_silent or max(swings, default=1) < _SILENT_SWING
     except MediaError as error:
-        result.sound_damage = error
+        result.audio_damage = error

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import buffers
+from mmpre.core.features import FeatureInfo, Features, changed
 from mmpre.core.kernels import kernel
 from mmpre.core.plans import ImagePlan
 from mmpre.core.rejection import error_of, reject
@@ -22,6 +23,7 @@ from mmpre.ops.image.geometry import height_and_width
 from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.image.placement import Placement
 from mmpre.ops.text import sequences
+from mmpre.preprocessors.descriptions import Settings
 from mmpre.preprocessors.expectations import require_after
 
 from . import coordinates, padded_resize
@@ -101,7 +103,7 @@ def _read_objects(error: str, text: str, size: np.ndarray) -> tuple[np.ndarray, 
     return fractions.astype(np.float32), labels, np.array([bool(item.get("iscrowd")) for item in objects], bool)
 
 
-@step("decode")
+@step("decode", describe=lambda *_: {"image": FeatureInfo("image", "hwc", column="path")})
 def decode_annotated_image(example: Example) -> Example:
     """Reads the whole `image` as uint8 [h, w, 3]."""
     image, error = decoding.decode_image(example["path"], error_of(example), orient=False)
@@ -142,7 +144,11 @@ def _draw_masks(
     return masks, ""
 
 
-@step("tensor")
+def _describe_canvas(features: Features, settings: Settings) -> Features:
+    return changed(features, "image", "image", mean=settings["mean"], std=settings["std"], mask="image_mask")
+
+
+@step("tensor", describe=_describe_canvas)
 def resize_onto_canvas(
     example: Example,
     *,

@@ -152,7 +152,7 @@ def test_two_workers_with_the_users_own_task_keep_the_order_and_raise_a_bad_row(
     got = []
     with pytest.raises(mmpre.MediaError, match=r"with_missing\.csv") as raised:
         got.extend(batches)
-    assert raised.value.path.endswith("gone.mp4")
+    assert raised.value.path.endswith("gone.mp4") and raised.value.kind == "missing"
     assert batches.state_dict()["position"] == len(got) == 5
     batches.load_state_dict({**batches.state_dict(), "position": 6})
     got += [*batches, *take(batches, 3)]
