@@ -196,7 +196,7 @@ def test_recipes_are_tasks_with_their_sources_and_macros():
 
 def test_mean_and_std_reach_every_split():
     for name, split in itertools.product(RECIPES, SPLITS):
-        facts = Recipe(Config([f"{name}.gin"], ["MEAN = 0.25", "STD = 0.75"]), split).facts()
+        facts = Recipe.resolve(Config([f"{name}.gin"], ["MEAN = 0.25", "STD = 0.75"]), split).fingerprint().inputs
         settings = {(key.rpartition(".")[2], value) for key, value in facts.items()}
         assert {("mean", "0.25"), ("std", "0.75")} <= settings, (name, split)
 

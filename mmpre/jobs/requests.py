@@ -68,7 +68,7 @@ class Request:
         for module in self.modules:
             importlib.import_module(module)
         import_tasks()
-        recipe = Recipe(Config((), [self.config]), self.split)
+        recipe = Recipe.resolve(Config((), [self.config]), self.split)
         return Member(recipe.read_rows(self.manifest, root=self.root, labels=self.labels), recipe)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Stacks examples into batches of one static shape, in which every slot holds usable data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from mmpre.core.finishing import Finish, final_shape
 from mmpre.core.kernels import kernel
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.pipeline.recipe import REPORT, Recipe, without_autograph
+from mmpre.pipeline.program import REPORT, Program, without_autograph
+from mmpre.pipeline.recipe import Recipe
 
 _ONLY_REPORTED = ("error", "slot", "dropped", "position")
 _ALSO_REPORTED = ("row", "member")
@@ -34,9 +35,14 @@ def check_static(specs: Mapping[str, Any]) -> None:
             )
 
 
-def check_compact(recipe: Recipe) -> None:
-    """Raises ConfigError unless the recipe, once traced, can leave its last step to the device."""
-    if recipe.finish is None or recipe.steps["batch"]:
+def can_be_compact(recipe: Recipe, program: Program) -> bool:
+    """Returns whether normalising the pixels can be left to the device."""
+    return bool(program.finishes) and not recipe.steps["batch"]
+
+
+def check_compact(recipe: Recipe, program: Program) -> None:
+    """Raises ConfigError unless `can_be_compact`."""
+    if not can_be_compact(recipe, program):
         raise ConfigError(
             f"These {recipe.split} examples cannot be compact: that needs uint8 pixels up to a last tensor step "
             "finish_video or finish_image, and no batch steps; and of an export, that it was written compact. Leave "
@@ -58,16 +64,17 @@ def _stack(sources: np.ndarray, table: np.ndarray, layout: str, index: np.ndarra
     return out
 
 
-def stack(examples: tf.data.Dataset, batch_size: int, finish: Finish | None, parallel: int) -> tf.data.Dataset:
+def stack(examples: tf.data.Dataset, batch_size: int, finishes: Sequence[Finish], parallel: int) -> tf.data.Dataset:
     """Returns batches with `valid`. A slot that is not valid copies a valid one, or is zeros if there is none.
 
     `Dataset.batch` would copy large features into fresh memory, so they pass through it wrapped, by reference, and one
-    kernel writes them into a recycled buffer. That kernel also applies `finish`, which so costs no copy of its own.
+    kernel writes them into a recycled buffer. That kernel also applies `finishes`, which so cost no copy of their own.
     """
     specs = examples.element_spec
     check_static(specs)
-    large = {key for key, spec in specs.items() if _is_large(spec) or (finish and key == finish.key)}
-    large -= {finish.index_key} if finish else set()
+    by_key = {finish.key: finish for finish in finishes}
+    large = {key for key, spec in specs.items() if _is_large(spec) or key in by_key}
+    large -= {finish.index_key for finish in finishes}
 
     def wrap(example: Example) -> Example:
         return {key: tf.raw_ops.OptionalFromValue(components=[x]) if key in large else x for key, x in example.items()}
@@ -87,7 +94,7 @@ def stack(examples: tf.data.Dataset, batch_size: int, finish: Finish | None, par
         for key in large:
             shape, table, layout = specs[key].shape, tf.zeros([0], specs[key].dtype), ""
             index = tf.zeros([batch_size, 0], tf.int32)
-            if finish and key == finish.key:
+            if finish := by_key.get(key):
                 index = batch.pop(finish.index_key) if finish.index_key else index
                 shape, table, layout = final_shape(shape, index.shape[1:], finish.layout), finish.table, finish.layout
             spec = tf.TensorSpec([batch_size, *shape], table.dtype)

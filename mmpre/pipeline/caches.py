@@ -13,7 +13,7 @@ import pyarrow as pa
 from mmpre import storage
 from mmpre.core.steps import Step
 from mmpre.errors import ConfigError, DataError
-from mmpre.pipeline import kept_columns
+from mmpre.pipeline import fingerprints, kept_columns
 from mmpre.pipeline.recipe import Recipe
 from mmpre.records import stored_media
 from mmpre.records.shards import ShardSet
@@ -60,7 +60,7 @@ def probe_settings(recipe: Recipe) -> dict[str, Any] | None:
 
 def recipe_facts(recipe: Recipe, media: str) -> dict[str, str]:
     """Returns the few settings that come before the cache cut. All others can change freely."""
-    facts = recipe.source_facts()
+    facts = fingerprints.of_source(recipe.source)
     if (probe := probe_settings(recipe)) is not None:
         facts["probe_clip.template"] = repr(probe["template"])
         facts |= {"probe_clip.sample_rate": repr(probe["sample_rate"])} if media == "frames" else {}

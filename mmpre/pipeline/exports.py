@@ -1,5 +1,6 @@
 """`mmpre.read`: an export as a stream."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +12,14 @@ import tensorflow as tf
 from mmpre import storage
 from mmpre.core import buffers, kernels
 from mmpre.core.finishing import Finish
-from mmpre.core.steps import Example
+from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, DataError
 from mmpre.pipeline.bad_rows import Tolerance
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.feed import Member
+from mmpre.pipeline.fingerprints import Fingerprint
 from mmpre.pipeline.members import import_tasks
-from mmpre.pipeline.recipe import Recipe, without_autograph
+from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Options, Stream
 from mmpre.records.shards import ShardSet
 from mmpre.sources.rows import Rows
@@ -26,11 +28,7 @@ _STORED: Any = "as stored"
 
 
 class _Export:
-    """Stands in for a recipe: it reads finished examples, and leaves only the batch steps to the recipe itself."""
-
-    pack_window = 0
-    # The export has reported its bad rows, and was allowed to skip them.
-    tolerance = Tolerance(max_share=1.0)
+    """An export's rows, and a recipe whose one decode step reads their examples."""
 
     def __init__(self, shards: ShardSet) -> None:
         details = shards.details
@@ -44,41 +42,26 @@ class _Export:
         columns = pa.table({"id": self._index["id"][:count], "path": paths})
         names = tuple(details["class_names"])
         self.rows = Rows(columns, self._index["line"][:count], details["manifest"], details["root"], class_names=names)
-        self.split = shards.split
-        self.finish = Finish.from_json(details["finish"]) if details["finish"] else None
-        self.steps: dict[str, list[Any]] = {"batch": []}
-        if details["batch_config"]:
-            self._recipe = _batch_recipe(shards)
-            self.steps = self._recipe.steps
+        stored = [details["finish"], *details.get("more_finishes", ())]
+        finishes = [Finish.from_json(each) for each in stored if each]
+        recipe = _batch_recipe(shards)
+        steps = {
+            "decode": (Step("read_record", "decode", None, self._decode, {}),),
+            "tensor": tuple(Step("finish", "tensor", None, _finish, {"finish": each}) for each in finishes),
+        }
+        self.recipe = dataclasses.replace(
+            recipe,
+            steps={**recipe.steps, **steps},
+            outputs=tuple(self._specs),
+            keep=(),
+            tolerance=Tolerance(max_share=1.0),  # The export has reported its bad rows, and was allowed to skip them.
+            stored_fingerprint=Fingerprint(shards.facts, {}, shards.facts),
+        )
 
-    def facts(self) -> dict[str, str]:
-        return dict(self._shards.facts)
-
-    def defaults(self) -> dict[str, str]:
-        return {}
-
-    def batches(self, batches: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
-        return self._recipe.batches(batches, parallel)
-
-    def examples(self, rows: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
-        specs = [tf.TensorSpec(spec["shape"], spec["dtype"]) for spec in self._specs.values()]
-
-        def fetch(row: Example) -> Example:
-            *values, error = kernels.call_here(
-                "read_record",
-                self._read,
-                row["row"],
-                row["epoch"],
-                row["error"],
-                returns=[*specs, tf.TensorSpec([], tf.string)],
-            )
-            return dict(zip(self._specs, values, strict=True)) | {
-                "row": row["row"],
-                "slot": row["slot"],
-                "error": error,
-            }
-
-        return rows.map(without_autograph(fetch), num_parallel_calls=parallel)
+    def _decode(self, row: Example) -> Example:
+        specs = [*(tf.TensorSpec(x["shape"], x["dtype"]) for x in self._specs.values()), tf.TensorSpec([], tf.string)]
+        values = kernels.call_here("read_record", self._read, row["row"], row["epoch"], row["error"], returns=specs)
+        return dict(zip([*self._specs, "error"], values, strict=True)) | {"row": row["row"], "slot": row["slot"]}
 
     def _read(self, row: int, epoch: int, error: str) -> tuple[Any, ...]:
         number = (epoch * len(self.rows) + row) % self._shards.records
@@ -89,10 +72,15 @@ class _Export:
         return (*(_aligned(features[key]) for key in self._specs), "")
 
 
+def _finish(_: Example, *, finish: Finish) -> Finish:
+    return finish
+
+
 def _batch_recipe(shards: ShardSet) -> Recipe:
-    import_tasks()
+    if shards.details["batch_config"]:
+        import_tasks()
     try:
-        return Recipe(Config((), [shards.details["batch_config"]]), shards.split, batch_only=True)
+        return Recipe.resolve(Config((), [shards.details["batch_config"]]), shards.split, batch_only=True)
     except ConfigError as error:
         if not (modules := shards.details["batch_modules"]):
             raise
@@ -146,8 +134,8 @@ def read(
     options = Options(
         batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error or "skip", compact, threads, prefetch
     )
-    export: Any = _Export(shards)
-    stream = Stream([Member(export.rows, export)], options)
+    export = _Export(shards)
+    stream = Stream([Member(export.rows, export.recipe)], options)
     if state is not None:
         stream.seek(state)
     return stream

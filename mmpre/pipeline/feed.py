@@ -1,9 +1,10 @@
 """From an order of slots to a dataset of rows, and on to examples."""
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +13,8 @@ from mmpre.core import kernels
 from mmpre.errors import ConfigError
 from mmpre.pipeline.bad_rows import PADDING
 from mmpre.pipeline.order import Order, Slots, example_seeds
-from mmpre.pipeline.recipe import Recipe, without_autograph
+from mmpre.pipeline.program import Program, compile_stages, without_autograph
+from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.rows import Rows
 
 # Where an endless stream's batch numbers stop.
@@ -40,6 +42,39 @@ class Member:
         if self.name:
             columns["member"] = np.full(len(slots.row), self.name, object)
         return {key: _encode(column) if column.dtype == object else column for key, column in columns.items()}
+
+    def compile(self, *stages: str) -> Program:
+        """Traces some of the recipe's stages, from the first, for these rows."""
+        no_slots = Slots(*np.zeros((4, 0), np.int64))
+        return compile_stages(self.recipe, stages, by_chunks(lambda _: self.columns(no_slots, 0), range(0), 1))
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """Turns its rows into examples, one for one."""
+        return self.compile("plan", "decode", "tensor")
+
+
+class Examples(Protocol):
+    """Where a stream's examples come from: this process, from rows or an export; packing; or the service."""
+
+    @property
+    def programs(self) -> Sequence[Program]:
+        """Each member's."""
+
+    def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
+        """Returns the examples of these batches, in the order of their slots."""
+
+
+class LocalExamples:
+    """Examples made in this process."""
+
+    def __init__(self, members: Sequence[Member], threads: int) -> None:
+        self._members, self._threads = members, threads
+        self.programs = [member.program for member in members]
+
+    def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
+        made = [member_examples(self._members, i, order, batches, self._threads) for i in range(len(self._members))]
+        return interleave(self._members, made, order, batches)
 
 
 def shared_class_names(members: Sequence[Member]) -> tuple[str, ...] | None:
@@ -85,7 +120,7 @@ def member_examples(
     members: Sequence[Member], index: int, order: Order, batches: range, threads: int
 ) -> tf.data.Dataset:
     """Returns one member's examples of these batches, made in this process."""
-    return members[index].recipe.examples(member_rows(members, index, order, batches), calls_in_flight(threads))
+    return members[index].program(member_rows(members, index, order, batches), calls_in_flight(threads))
 
 
 def interleave(

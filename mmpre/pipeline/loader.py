@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmpre.pipeline.members import select
-from mmpre.pipeline.service import Service
 from mmpre.pipeline.stream import Options, Stream
 
 Path = str | os.PathLike[str]
@@ -68,7 +67,7 @@ def load(
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
     selection = select(recipe, split, manifest=manifest, cache_dir=cache_dir, bindings=bindings, keep=keep)
     members = selection.read(manifest, root, labels, cache_dir)
-    stream = Stream(members, options, rates=selection.rates_of(members), service=Service(service) if service else None)
+    stream = Stream(members, options, rates=selection.rates_of(members), service=service)
     if state is not None:
         stream.seek(state)
     return stream

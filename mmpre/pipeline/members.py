@@ -22,6 +22,7 @@ from mmpre.pipeline import caches, kept_columns
 from mmpre.pipeline.config import DATA_MACROS, Config, check_bindings_are_used
 from mmpre.pipeline.feed import Member, shared_class_names
 from mmpre.pipeline.recipe import Recipe, as_names
+from mmpre.preprocessors.labels import warn_of_unused_classes
 from mmpre.sources.rows import SPLITS, Rows, canonical_split
 
 # The number of rows of each Task, while `load` asks a seqio Mixture for rates that may depend on it.
@@ -132,6 +133,8 @@ class Selection:
             inferred |= own_labels is None and bool(rows.class_names)
         if inferred:
             _check_classes(members)
+        if members[0].recipe.split == "train":
+            warn_of_unused_classes(members[0].recipe.features, [member.rows for member in members])
         if len(members) > 1:
             alike = kept_columns.harmonize([member.rows for member in members])
             members = [dataclasses.replace(member, rows=rows) for member, rows in zip(members, alike, strict=True)]
@@ -212,7 +215,9 @@ def select(
     if rates:
         _check_rates(rates, configs)
     check_bindings_are_used(statements, configs)
-    return Selection({name: Recipe(each, split) for name, each in configs.items()}, rates or foreign or {}, folders)
+    return Selection(
+        {name: Recipe.resolve(each, split) for name, each in configs.items()}, rates or foreign or {}, folders
+    )
 
 
 class _Origin(NamedTuple):

@@ -1,5 +1,7 @@
 """Packed streams: plans are merged within fixed windows of slots, and only then decoded."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,48 +13,57 @@ from mmpre.errors import ConfigError
 from mmpre.pipeline import feed, kept_columns
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.recipe import without_autograph
+from mmpre.pipeline.program import compile_stages, pack, without_autograph
 
 
-def packed_examples(
-    members: Sequence[feed.Member], order: Order, position: int, monitor: Monitor, parallel: int
-) -> tf.data.Dataset:
-    """Returns the endless packed examples from `position` on. Each has the `position` that follows it.
+class PackedExamples:
+    """Endless packed examples. Each has the `position` that follows it.
+
+    A position is window * pack_window + the number of that window's sequences that are done. Resuming plans that one
+    window again, and decodes nothing that came before.
 
     Args:
         members: Their recipes must agree from the pack stage on.
         order: An order whose batches are the windows.
-        position: window * pack_window + the number of that window's sequences that are done. Resuming plans that one
-            window again, and decodes nothing that came before.
         monitor: Sees the rows that fail to be planned, which are left out.
-        parallel: How many examples to work on at once.
+        threads: How many make the examples.
     """
-    recipe = members[0].recipe
-    for member in members[1:]:
-        if any(member.recipe.steps[stage] != recipe.steps[stage] for stage in ("pack", "decode", "tensor")):
-            raise ConfigError(
-                f"{members[0].name} and {member.name} are packed together, so they must have the same pack, decode "
-                "and tensor steps, with the same settings."
-            )
-    first_window, done = divmod(position, recipe.pack_window)
-    windows = range(first_window, feed.ENDLESS)
-    plans = [
-        report_bad_rows(
-            member, member.recipe.run(feed.member_rows(members, index, order, windows), ["plan"], parallel), monitor
-        )
-        for index, member in enumerate(members)
-    ]
 
-    def pack(number: tf.Tensor, window: dict[str, tf.data.Dataset]) -> tf.data.Dataset:
-        good = tf.data.Dataset.zip(window).filter(without_autograph(lambda plan: plan["error"] == ""))
-        # The next window starts where this one's count would overflow, so the two spellings of its end agree.
-        start = number * recipe.pack_window + 1
-        sequences = kept_columns.through_packing(recipe.keep, good, recipe.pack).enumerate(start)
-        return sequences.map(without_autograph(lambda after, plan: {**plan, "position": after}))
+    def __init__(self, members: Sequence[feed.Member], order: Order, monitor: Monitor, threads: int) -> None:
+        self._members, self._monitor, self._parallel = members, monitor, feed.calls_in_flight(threads)
+        self._recipe = recipe = members[0].recipe
+        for member in members[1:]:
+            if any(member.recipe.steps[stage] != recipe.steps[stage] for stage in ("pack", "decode", "tensor")):
+                raise ConfigError(
+                    f"{members[0].name} and {member.name} are packed together, so they must have the same pack, decode "
+                    "and tensor steps, with the same settings."
+                )
+        self._plans = [member.compile("plan") for member in members]
+        rest = compile_stages(recipe, ("decode", "tensor"), self._packed_plans(order, 0))
+        self.programs = [rest, *(dataclasses.replace(rest, fingerprint=each.fingerprint) for each in self._plans[1:])]
 
-    planned = feed.interleave(members, plans, order, windows)
-    packed = planned.window(recipe.pack_window).enumerate(first_window).flat_map(without_autograph(pack)).skip(done)
-    return recipe.run(packed, ["decode", "tensor"], parallel)
+    def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
+        """Returns the examples from the position `batches.start` on."""
+        return self.programs[0](self._packed_plans(order, batches.start), self._parallel)
+
+    def _packed_plans(self, order: Order, position: int) -> tf.data.Dataset:
+        members, recipe = self._members, self._recipe
+        first_window, done = divmod(position, recipe.pack_window)
+        windows = range(first_window, feed.ENDLESS)
+        plans = []
+        for index, plan in enumerate(self._plans):
+            planned = plan(feed.member_rows(members, index, order, windows), self._parallel)
+            plans.append(report_bad_rows(members[index], planned, self._monitor))
+
+        def pack_window(number: tf.Tensor, window: dict[str, tf.data.Dataset]) -> tf.data.Dataset:
+            good = tf.data.Dataset.zip(window).filter(without_autograph(lambda plan: plan["error"] == ""))
+            sequences = kept_columns.through_packing(recipe.keep, good, functools.partial(pack, recipe))
+            # The next window starts where this one's count would overflow, so the two spellings of its end agree.
+            numbered = sequences.enumerate(number * recipe.pack_window + 1)
+            return numbered.map(without_autograph(lambda after, plan: {**plan, "position": after}))
+
+        grouped = feed.interleave(members, plans, order, windows).window(recipe.pack_window).enumerate(first_window)
+        return grouped.flat_map(without_autograph(pack_window)).skip(done)
 
 
 def report_bad_rows(member: feed.Member, examples: tf.data.Dataset, monitor: Monitor) -> tf.data.Dataset:

@@ -26,7 +26,7 @@ from mmpre.core import kernels
 from mmpre.errors import ConfigError, Error, StorageError
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.recipe import without_autograph
+from mmpre.pipeline.program import without_autograph
 
 _WINDOWS = 4  # In flight at once, so that workers stay busy while a job starts or ends.
 _BUFFER_BYTES = 1 << 30  # For all of them together.
@@ -53,21 +53,27 @@ def check_dispatcher(address: str) -> None:
         raise StorageError(f"{address}: no dispatcher answers ({error}). Start `mmpre serve dispatcher`.") from error
 
 
-class Service:
-    """Makes a stream's examples on the workers of the dispatcher at `address`."""
+class ServedExamples:
+    """Examples made on the workers of the dispatcher at `address`."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, members: Sequence[feed.Member], address: str) -> None:
         check_dispatcher(address)
-        self.address = address
-        self._programs: dict[int, _Program] = {}
+        self._members, self._address = members, address
+        self.programs = [member.program for member in members]
+        self._graphs: dict[int, _Graph] = {}
 
-    def __call__(self, members: Sequence[feed.Member], index: int, order: Order, batches: range) -> tf.data.Dataset:
+    def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
+        made = [self._member_examples(index, order, batches) for index in range(len(self._members))]
+        return feed.interleave(self._members, made, order, batches)
+
+    def _member_examples(self, index: int, order: Order, batches: range) -> tf.data.Dataset:
+        members = self._members
         rows = feed.member_rows(members, index, order, batches)
-        if index not in self._programs:
-            self._programs[index] = _Program(self.address, members[index], rows.element_spec)
-        specs = self._programs[index].specs
+        if index not in self._graphs:
+            self._graphs[index] = _Graph(self._address, members[index], rows.element_spec)
+        specs = self._graphs[index].specs
         fetcher = _Fetcher(
-            self._programs[index],
+            self._graphs[index],
             lambda some: feed.member_columns(members, index, order, some),
             batches,
             order.batch_size,
@@ -80,12 +86,12 @@ class Service:
         return rows.map(without_autograph(fetch))
 
 
-class _Program:
+class _Graph:
     """A member's steps, traced once, so that sending a window needs neither gin nor much Python."""
 
     def __init__(self, address: str, member: feed.Member, row_specs: dict[str, tf.TensorSpec]) -> None:
         def make(columns: dict[str, tf.Tensor]) -> tf.data.Dataset:
-            examples = member.recipe.examples(tf.data.Dataset.from_tensor_slices(columns), tf.data.AUTOTUNE)
+            examples = member.program(tf.data.Dataset.from_tensor_slices(columns), tf.data.AUTOTUNE)
             options = tf.data.Options()
             options.autotune.enabled = False  # AUTOTUNE then means one call for each of the worker's cores.
             options.deterministic = False
@@ -132,19 +138,19 @@ class _Inbox:
 class _Job(threading.Thread):
     """Sends some rows to the service, and puts what comes back in the inbox."""
 
-    def __init__(self, program: _Program, columns: feed.Columns, inbox: _Inbox) -> None:
+    def __init__(self, graph: _Graph, columns: feed.Columns, inbox: _Inbox) -> None:
         super().__init__(name="mmpre-service", daemon=True)
-        self.columns, self.inbox, self._program = columns, inbox, program
+        self.columns, self.inbox, self._graph = columns, inbox, graph
         self.last_news = time.monotonic()
         self.cancellation = CancellationManager()
         _jobs.add(self)
         self.start()
 
     def run(self) -> None:
-        service, address = tf.data.experimental.service, self._program.address
+        service, address = tf.data.experimental.service, self._graph.address
         try:
             with tf.device("CPU:0"), kernels.translated_errors():
-                dataset = self._program.make(
+                dataset = self._graph.make(
                     {key: tf.constant(x, tf.as_dtype(x.dtype)) for key, x in self.columns.items()}
                 )
                 iterator = iter(
@@ -152,15 +158,15 @@ class _Job(threading.Thread):
                         service.ShardingPolicy.DYNAMIC,
                         address,
                         service.register_dataset(address, dataset, compression=None),
-                        self._program.specs,
+                        self._graph.specs,
                         max_outstanding_requests=len(self.columns["slot"]),
                     )
                 )
-                take = self.cancellation.get_cancelable_function(self._program.next)
+                take = self.cancellation.get_cancelable_function(self._graph.next)
                 for _ in self.columns["slot"]:
                     example = take(iterator)
                     self.last_news = time.monotonic()
-                    self.inbox.put(int(example["slot"]), tuple(_to_host(example[key]) for key in self._program.specs))
+                    self.inbox.put(int(example["slot"]), tuple(_to_host(example[key]) for key in self._graph.specs))
         except (tf.errors.OutOfRangeError, *_PASSING):
             pass  # What is missing will be sent again.
         except Error as error:
@@ -177,10 +183,8 @@ def _to_host(tensor: tf.Tensor) -> Any:
 class _Fetcher:
     """Gives one member's examples by slot, while the next few windows are being made."""
 
-    def __init__(
-        self, program: _Program, read: Callable[[range], feed.Columns], batches: range, batch_size: int
-    ) -> None:
-        self._program, self._read, self._batches, self._batch_size = program, read, batches, batch_size
+    def __init__(self, graph: _Graph, read: Callable[[range], feed.Columns], batches: range, batch_size: int) -> None:
+        self._graph, self._read, self._batches, self._batch_size = graph, read, batches, batch_size
         self._inbox = _Inbox()
         self._unsent = batches
         self._held: feed.Columns | None = None
@@ -200,12 +204,12 @@ class _Fetcher:
                 self._running.popleft().cancellation.start_cancel()
             while len(self._running) < _WINDOWS and (columns := self._next_window(slot)):
                 inbox.awaited.update(columns["slot"].tolist())
-                self._running.append(_Job(self._program, columns, inbox))
+                self._running.append(_Job(self._graph, columns, inbox))
             self._wait(slot)
             return inbox.examples.pop(slot)
 
     def _next_window(self, first_slot: int) -> feed.Columns | None:
-        size = self._program.window
+        size = self._graph.window
         while self._held is None or not len(self._held["slot"]):
             if not self._unsent:
                 return None
@@ -222,7 +226,7 @@ class _Fetcher:
             if now - max(since, inbox.last_arrival) > limit:
                 inbox.fail(
                     StorageError(
-                        f"{self._program.address}: no worker has delivered anything for {limit:g} s. Start `mmpre "
+                        f"{self._graph.address}: no worker has delivered anything for {limit:g} s. Start `mmpre "
                         f"serve worker`, or raise {limits.variable('service_wait_seconds')}."
                     )
                 )
@@ -238,7 +242,7 @@ class _Fetcher:
             missing = np.isin(job.columns["slot"], list(self._inbox.awaited))
             if missing.any() and (not job.is_alive() or job.last_news < stalled_before):
                 job.cancellation.start_cancel()
-                self._running[place] = _Job(self._program, _rows(job.columns, missing), self._inbox)
+                self._running[place] = _Job(self._graph, _rows(job.columns, missing), self._inbox)
 
 
 def _rows(columns: feed.Columns, chosen: Any) -> feed.Columns:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import numbers
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,18 +16,17 @@ from mmpre.core import buffers, kernels
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.pipeline import batching, feed, packing, state
+from mmpre.pipeline import batching, feed, fingerprints, packing, state
 from mmpre.pipeline.bad_rows import Monitor, as_dropped_error
 from mmpre.pipeline.handover import to_batch, to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
-from mmpre.pipeline.recipe import REPORT, split_report, without_autograph
+from mmpre.pipeline.program import REPORT, Program, compile_stages, split_report, without_autograph
+from mmpre.pipeline.service import ServedExamples
 
 if TYPE_CHECKING:
     from clu.data import DatasetIterator
 
 Batch = dict[str, np.ndarray]
-# Makes the examples of one member, given by its index, for some batches of an order.
-ExampleMaker = Callable[[Sequence[feed.Member], int, Order, range], tf.data.Dataset]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +68,8 @@ class Stream:
 
     Attributes:
         element_spec: The `tf.TensorSpec` of each feature of a batch.
-        finish: With `compact=True`, what is left to do to the video; else None.
+        programs: Each member's compiled steps.
+        finishes: With `compact=True`, what is left to do to the pixels.
         class_names: The name of each label id, if the labels have names, and all members agree on them.
     """
 
@@ -79,26 +79,34 @@ class Stream:
         options: Options,
         *,
         rates: Sequence[float] | None = None,
-        service: ExampleMaker | None = None,
+        service: str | None = None,
     ) -> None:
         self._members, self._options = members, options
         self._recipe = recipe = members[0].recipe
         self._threads = options.threads or startup.default_threads()
-        self._make_examples = service or functools.partial(feed.member_examples, threads=self._threads)
-        if service:
-            if self._packed:
-                raise ConfigError("A packed stream cannot be served. Leave out `service`, or recipe.pack.")
-            self._threads += len(members)  # Each member has a thread that only waits for the workers.
         self._monitor = Monitor(options.on_error, recipe.split, recipe.tolerance)
         self._order = self._make_order(rates)
+        self._examples = self._choose_examples(service)
+        self.programs = self._examples.programs
+        self._check_assembly()
+        self._batch_program = self._compile_batch_steps()
         self._position = 0
         self._exhausted = False
         self._started = 0.0
         self._iterator: Iterator[Example] | None = None
         self.class_names = feed.shared_class_names(members) or ()
-        # Building it now checks the whole recipe. Nothing is read until a batch is asked for.
         self.element_spec, _ = split_report(self._build(range(0)).element_spec)
-        self.finish: Finish | None = recipe.finish if options.compact else None
+        self.finishes: Sequence[Finish] = self.programs[0].finishes if options.compact else ()
+
+    def _choose_examples(self, service: str | None) -> feed.Examples:
+        if service and self._packed:
+            raise ConfigError("A packed stream cannot be served. Leave out `service`, or recipe.pack.")
+        if service:
+            self._threads += len(self._members)  # Each member has a thread that only waits for the workers.
+            return ServedExamples(self._members, service)
+        if self._packed:
+            return packing.PackedExamples(self._members, self._order, self._monitor, self._threads)
+        return feed.LocalExamples(self._members, self._threads)
 
     def _make_order(self, rates: Sequence[float] | None) -> Order:
         options, training = self._options, self._recipe.split == "train"
@@ -191,8 +199,7 @@ class Stream:
 
     def seek(self, saved: Mapping[str, Any]) -> None:
         """Moves to a saved state. Raises ConfigError, naming the difference, if it is of other data or settings."""
-        defaults = self._per_member(lambda member: member.recipe.defaults())
-        self._move_to(state.restore(saved, self._run, self._facts, defaults))
+        self._move_to(state.restore(saved, self._run, self._fingerprint))
 
     def close(self) -> None:
         """Stops the threads and frees their buffers. The stream keeps its position, and starts them again if read."""
@@ -235,22 +242,19 @@ class Stream:
     def _move_to(self, position: int) -> None:
         self._position, self._exhausted, self._iterator = position, False, None
 
-    def _per_member(self, facts: Callable[[feed.Member], dict[str, str]]) -> dict[str, str]:
-        """Merges the members' facts. One that they all share is stated once."""
-        each = {member.name: facts(member) for member in self._members}
-        return {
-            name if all(other.get(name) == value for other in each.values()) else f"{member}/{name}": value
-            for member, own in each.items()
-            for name, value in own.items()
-        }
-
     @functools.cached_property
-    def _facts(self) -> dict[str, str]:
-        facts = self._per_member(lambda member: {"manifest rows": member.rows.fingerprint, **member.recipe.facts()})
-        if len(self._members) > 1:
-            facts["mixture members"] = repr([member.name for member in self._members])
-            facts["mixture.rates"] = repr([float(rate) for rate in self._order.rates or ()])
-        return facts
+    def _fingerprint(self) -> fingerprints.Fingerprint:
+        programs = [self._batch_program or self.programs[0], *self.programs[1:]]
+        merged = fingerprints.of_members(
+            {
+                member.name: program.fingerprint.extended({"manifest rows": member.rows.fingerprint})
+                for member, program in zip(self._members, programs, strict=True)
+            }
+        )
+        if len(self._members) == 1:
+            return merged
+        names, rates = [member.name for member in self._members], [float(rate) for rate in self._order.rates or ()]
+        return merged.extended({"mixture members": repr(names), "mixture.rates": repr(rates)})
 
     @functools.cached_property
     def _run(self) -> dict[str, Any]:
@@ -262,52 +266,59 @@ class Stream:
 
     @functools.cached_property
     def _blank_state(self) -> dict[str, Any]:
-        return state.make(0, self._run, self._facts)
+        return state.make(0, self._run, self._fingerprint.inputs)
 
     def _build(self, batches: range) -> tf.data.Dataset:
         """Returns these batches with their reports. For a packed stream, `batches.start` is a position."""
-        members, order, options, recipe = self._members, self._order, self._options, self._recipe
+        prefetch = self._options.prefetch
         with tf.device("CPU:0"):
-            if self._packed:
-                parallel = feed.calls_in_flight(self._threads)
-                examples = packing.packed_examples(members, order, batches.start, self._monitor, parallel)
-            else:
-                made = [self._make_examples(members, index, order, batches) for index in range(len(members))]
-                examples = feed.interleave(members, made, order, batches)
-            self._check_assembly()
-            parallel = min(8, max(1, self._threads // 4))
-            dataset = batching.stack(examples, options.batch_size, None if options.compact else recipe.finish, parallel)
-            if recipe.steps["batch"]:
-                dataset = self._run_batch_steps(dataset, parallel)
-            return feed.with_threads(dataset.prefetch(options.prefetch) if options.prefetch else dataset, self._threads)
+            dataset = self._stacked(batches)
+            if self._batch_program:
+                dataset = self._batch_program(dataset, self._parallel_batches)
+                dataset = dataset.map(without_autograph(lambda batch: {k: v for k, v in batch.items() if k != "seed"}))
+            return feed.with_threads(dataset.prefetch(prefetch) if prefetch else dataset, self._threads)
+
+    @property
+    def _parallel_batches(self) -> int:
+        return min(8, max(1, self._threads // 4))
 
     def _check_assembly(self) -> None:
-        first = self._members[0]
-        for member in self._members[1:]:
-            finishes = [each.recipe.finish and each.recipe.finish.to_json() for each in (first, member)]
-            if finishes[0] != finishes[1] or first.recipe.steps["batch"] != member.recipe.steps["batch"]:
+        shared = [
+            ([finish.to_json() for finish in program.finishes], member.recipe.steps["batch"])
+            for member, program in zip(self._members, self.programs, strict=True)
+        ]
+        for member, own in zip(self._members, shared, strict=True):
+            if own != shared[0]:
                 raise ConfigError(
-                    f"{first.name} and {member.name} share batches, so they must have the same finish_video and batch "
-                    "steps, with the same settings."
+                    f"{self._members[0].name} and {member.name} share batches, so they must have the same "
+                    "normalisation and batch steps, with the same settings."
                 )
         if self._options.compact:
-            batching.check_compact(first.recipe)
+            batching.check_compact(self._recipe, self.programs[0])
 
-    def _run_batch_steps(self, dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
-        order, counter = self._order, REPORT + ("position" if self._packed else "slot")
+    def _compile_batch_steps(self) -> Program | None:
+        if not self._recipe.steps["batch"]:
+            return None
+        with tf.device("CPU:0"):
+            return compile_stages(self._recipe, ["batch"], self._stacked(range(0)))
 
-        def draw(number: int) -> np.ndarray:
+    def _stacked(self, batches: range) -> tf.data.Dataset:
+        """Returns the batches before their batch steps, with a `seed` if there are any."""
+        order, options = self._order, self._options
+        finishes = () if options.compact else self.programs[0].finishes
+        examples = self._examples.dataset(order, batches)
+        dataset = batching.stack(examples, options.batch_size, finishes, self._parallel_batches)
+        counter = REPORT + ("position" if self._packed else "slot")
+
+        def batch_seed(number: int) -> np.ndarray:
             return batch_seeds(order.seed, order.rank, np.asarray(number))
 
         def add_seed(batch: Example) -> Example:
             number = batch[counter][0]
-            (seed,) = kernels.call_here("batch_seed", draw, number, returns=[tf.TensorSpec([2], tf.int64)])
+            (seed,) = kernels.call_here("batch_seed", batch_seed, number, returns=[tf.TensorSpec([2], tf.int64)])
             return {**batch, "seed": seed}
 
-        dataset = self._recipe.batches(dataset.map(without_autograph(add_seed)), parallel)
-        return dataset.map(
-            without_autograph(lambda batch: {key: value for key, value in batch.items() if key != "seed"})
-        )
+        return dataset.map(without_autograph(add_seed)) if self._recipe.steps["batch"] else dataset
 
     def _check(self, report: Batch) -> None:
         """Raises for a bad row, or logs it."""

@@ -20,7 +20,7 @@ from mmpre.core import kernels
 from mmpre.errors import DataError
 from mmpre.jobs.profile.step_costs import StepCost, try_steps
 from mmpre.jobs.terminal import each_message_once
-from mmpre.pipeline import caches, feed
+from mmpre.pipeline import batching, caches, feed
 from mmpre.pipeline.members import select, task_name
 from mmpre.pipeline.order import Slots
 from mmpre.pipeline.stream import Options, Stream
@@ -110,7 +110,7 @@ def profile(
     zeros = np.zeros_like(numbers)
     columns = member.columns(Slots(zeros, zeros, numbers, np.arange(_TRIAL_ROWS)), seed)
     trial = feed.by_chunks(lambda some: {key: x[list(some)] for key, x in columns.items()}, range(_TRIAL_ROWS), 1)
-    costs = try_steps(member.recipe, trial, batch_size)
+    costs = try_steps(member.recipe, stream.programs[0].finishes, trial, batch_size)
     by_kernel = {name: spent / run.examples for name, spent in run.kernel_seconds.items()}
     task = selection.tasks[member.name]
     return Profile(
@@ -131,7 +131,7 @@ def profile(
         batch_bytes=run.batch_bytes,
         cache=caches.find(cache_dir, task, member.recipe.split).details["media"] if cache_dir else "",
         reads_clips="decode_frames" in by_kernel,
-        can_compact=not compact and member.recipe.finish is not None and not member.recipe.steps["batch"],
+        can_compact=not compact and batching.can_be_compact(member.recipe, stream.programs[0]),
     )
 
 

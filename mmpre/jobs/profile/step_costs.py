@@ -1,9 +1,10 @@
 """Takes a recipe's steps one at a time, to learn which host kernels each calls and what the rest of it costs."""
 
 import dataclasses
+import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +12,7 @@ import tensorflow as tf
 from mmpre.core import kernels
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example, Step, apply_finish
+from mmpre.pipeline.fingerprints import name_of
 from mmpre.pipeline.recipe import Recipe
 
 
@@ -29,13 +31,13 @@ class StepCost:
     own_seconds: float
 
 
-def try_steps(recipe: Recipe, rows: tf.data.Dataset, batch_size: int) -> list[StepCost]:
-    """Runs some good rows through a recipe that has been traced, and returns each step's cost.
+def try_steps(recipe: Recipe, deferred: Sequence[Finish], rows: tf.data.Dataset, batch_size: int) -> list[StepCost]:
+    """Runs some good rows through a recipe, and returns each step's cost. `deferred` is done while stacking.
 
     The first row only warms up, so give at least two. Pack steps are not timed, as they need a whole window.
     """
     trials = {
-        stage: [_Trial(recipe, stage, step, batch_size if stage == "batch" else 1) for step in steps]
+        stage: [_Trial(recipe.split, deferred, stage, step, batch_size if stage == "batch" else 1) for step in steps]
         for stage, steps in recipe.steps.items()
     }
     with tf.device("CPU:0"), recipe.config.active(), kernels.translated_errors():
@@ -43,15 +45,14 @@ def try_steps(recipe: Recipe, rows: tf.data.Dataset, batch_size: int) -> list[St
             specs = rows.element_spec
             for stage, steps in trials.items():
                 if stage == "batch" and steps:
-                    example = _as_batch(recipe, example, batch_size)
+                    example = _as_batch(functools.reduce(apply_finish, deferred, example), batch_size)
                     specs = _specs_of(example)
                 for trial in steps:
                     example, specs = trial.run(example, specs)
     return [trial.cost() for steps in trials.values() for trial in steps]
 
 
-def _as_batch(recipe: Recipe, example: Example, size: int) -> Example:
-    example = apply_finish(example, recipe.finish) if recipe.finish else example
+def _as_batch(example: Example, size: int) -> Example:
     batch = {key: tf.stack([value] * size) for key, value in example.items() if key not in ("error", "slot")}
     return {**batch, "valid": tf.ones([size], tf.bool), "seed": example["seed"]}
 
@@ -59,8 +60,9 @@ def _as_batch(recipe: Recipe, example: Example, size: int) -> Example:
 class _Trial:
     """One step as a graph of its own."""
 
-    def __init__(self, recipe: Recipe, stage: str, step: Any, examples: int) -> None:
-        self._recipe, self._stage, self._step, self._examples = recipe, stage, step, examples
+    def __init__(self, split: str, deferred: Sequence[Finish], stage: str, step: Any, examples: int) -> None:
+        self._split, self._stage, self._step, self._examples = split, stage, step, examples
+        self._deferred = {finish.key for finish in deferred}
         self._graphs: tuple[Any, Any] | None = None
         self._kernels: dict[str, float] = {}
         self._own_seconds: list[float] = []
@@ -83,7 +85,7 @@ class _Trial:
         return result, _specs_of(graph.structured_outputs)
 
     def _apply(self, example: Example) -> Example:
-        step, split = self._step, self._recipe.split
+        step, split = self._step, self._split
         if not isinstance(step, Step):
             return step(tf.data.Dataset.from_tensors(example)).get_single_element()
         if self._stage == "pack":
@@ -91,14 +93,14 @@ class _Trial:
         result = step.call(example, split)
         if not isinstance(result, Finish):
             return dict(result)
-        is_deferred = self._recipe.finish is not None and step is self._recipe.steps["tensor"][-1]
-        return example if is_deferred else apply_finish(example, result)
+        return example if result.key in self._deferred else apply_finish(example, result)
 
     def cost(self) -> StepCost:
-        name = self._step.name if isinstance(self._step, Step) else getattr(self._step, "__name__", "preprocessor")
         count = max(1, len(self._own_seconds)) * self._examples
         spent = {kernel: seconds / count for kernel, seconds in self._kernels.items()}
-        return StepCost(name, self._stage, spent, statistics.median(self._own_seconds or [0]) / self._examples)
+        return StepCost(
+            name_of(self._step), self._stage, spent, statistics.median(self._own_seconds or [0]) / self._examples
+        )
 
 
 def _specs_of(example: Example) -> Any:

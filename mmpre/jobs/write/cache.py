@@ -58,6 +58,9 @@ class Cache:
         folder = storage.join(out, self.request.task)
         return ShardSet(folder, "cache", recipe.split, "tfrecord", len(rows), shard_records, facts, details)
 
+    def earlier_facts(self) -> None:
+        return None
+
     def record_bytes(self) -> None:
         return None
 

@@ -1,8 +1,9 @@
 """`mmpre export`: a recipe's finished examples as shards. Record n is row n % rows of epoch n // rows."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from mmpre.jobs.requests import Request
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.caches import class_facts, row_facts
 from mmpre.pipeline.config import Config
+from mmpre.pipeline.fingerprints import Fingerprint
 from mmpre.pipeline.handover import to_numpy
 from mmpre.pipeline.order import Slots
-from mmpre.pipeline.recipe import Recipe, without_autograph
+from mmpre.pipeline.program import compile_stages, without_autograph
+from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Options
 from mmpre.records.encodings import ENCODINGS
 from mmpre.records.shards import Record, ShardSet
@@ -51,19 +54,19 @@ class Export:
         request, rows, recipe = self.request, self.request.member.rows, self.request.member.recipe
         if recipe.pack_window:
             raise ConfigError("A packed stream has no end, so it cannot be exported. Use `mmpre cache` instead.")
-        features = self._features()
+        features, program = self._features(), request.member.program
         if self.compact:
-            batching.check_compact(recipe)
-        batch_config, batch_modules = self._batch_steps()
-        facts = {name: repr(getattr(self, name)) for name in ("epochs", "compact", "format")}
-        facts |= {"split": request.split, "seed": str(request.seed), **row_facts(rows), **recipe.facts()}
-        facts |= class_facts(rows.class_names)
+            batching.check_compact(recipe, program)
+        _, batch_config, batch_modules = self._batch_steps
+        facts = dict(self._fingerprint().inputs)
+        finishes = [finish.to_json() for finish in program.finishes if self.compact]
         details = {
             "recipe": request.task,
             "features": features,
             "seed": request.seed,
             "epochs": self.epochs,
-            "finish": recipe.finish.to_json() if self.compact and recipe.finish else None,
+            "finish": finishes[0] if finishes else None,
+            "more_finishes": finishes[1:],
             "batch_config": batch_config,
             "batch_modules": batch_modules,
             "manifest": rows.manifest,
@@ -75,21 +78,30 @@ class Export:
             out, "export", request.split, self.format, len(rows) * self.epochs, shard_records, facts, details
         )
 
-    def _batch_steps(self) -> tuple[str, list[str]]:
-        """Returns the steps that are left to the reader, as a gin file, and the user's modules that define them.
+    def earlier_facts(self) -> Mapping[str, str]:
+        return self._fingerprint().v1_inputs
+
+    def _fingerprint(self) -> Fingerprint:
+        request, rows = self.request, self.request.member.rows
+        facts = {name: repr(getattr(self, name)) for name in ("epochs", "compact", "format")}
+        facts |= {"split": request.split, "seed": str(request.seed), **row_facts(rows), **class_facts(rows.class_names)}
+        return self._batch_steps[0].extended(facts)
+
+    @functools.cached_property
+    def _batch_steps(self) -> tuple[Fingerprint, str, list[str]]:
+        """The whole fingerprint; the steps left to the reader, as a gin file; and the user's modules that define them.
 
         They are built here, since a mistake that showed only on reading would cost the whole export.
         """
-        recipe = self.request.member.recipe
-        if not recipe.steps["batch"]:
-            return "", []
-        batches = batching.stack(self._examples([]), Options.batch_size, None, 1)
+        member = self.request.member
+        if not member.recipe.steps["batch"]:
+            return member.program.fingerprint, "", []
+        batches = batching.stack(self._examples([]), Options.batch_size, (), 1)
         batches = batches.map(without_autograph(lambda batch: {**batch, "seed": tf.zeros([2], tf.int64)}))
-        recipe.batches(batches, 1)
         # Built by themselves, they call nothing that the reader can do without.
-        alone = Recipe(Config((), [self.request.config]), recipe.split, batch_only=True)
-        alone.batches(batches, 1)
-        return alone.config.excerpt()
+        alone = Recipe.resolve(Config((), [self.request.config]), member.recipe.split, batch_only=True)
+        compile_stages(alone, ["batch"], batches)
+        return compile_stages(member.recipe, ["batch"], batches).fingerprint, *alone.config.excerpt()
 
     def record_bytes(self) -> int:
         specs = self._features().values()
@@ -116,10 +128,8 @@ class Export:
             return member.columns(Slots(slots, np.zeros_like(slots), rows, epochs), self.request.seed)
 
         with tf.device("CPU:0"):
-            examples = member.recipe.examples(
-                feed.by_chunks(columns, range(edges[-1]), 1), feed.calls_in_flight(threads)
-            )
-            return feed.with_threads(examples if self.compact else member.recipe.finished(examples, threads), threads)
+            examples = member.program(feed.by_chunks(columns, range(edges[-1]), 1), feed.calls_in_flight(threads))
+            return feed.with_threads(examples if self.compact else member.program.finish(examples, threads), threads)
 
     def records(self, numbers: Sequence[range]) -> Generator[Record, None, None]:
         rows = self.request.member.rows

@@ -39,6 +39,9 @@ class Job(Protocol):
     def plan(self, out: str) -> ShardSet:
         """Returns the set that it would write into `out`."""
 
+    def earlier_facts(self) -> Mapping[str, str] | None:
+        """Returns the facts that release 0.1 would have stored for the same set, if those may differ."""
+
     def record_bytes(self) -> int | None:
         """Returns the size of a record, if that is known beforehand."""
 
@@ -172,6 +175,13 @@ def _claim(job: Job, out: str, shard_records: int | None, overwrite: bool) -> Sh
         if not overwrite:
             raise
         stored = None
+    if stored and not overwrite and planned.facts != stored.facts == job.earlier_facts():
+        _logger.warning(
+            "%s is from a release that recorded neither the content of tokenizers nor the defaults of your own steps. "
+            "If those have changed, pass --overwrite.",
+            stored.folder,
+        )
+        planned = dataclasses.replace(planned, facts=stored.facts)
     differences = stored.differences(planned.facts) if stored else []
     if stored and shard_records not in (None, stored.shard_records):
         differences.append(f"the shard size was {stored.shard_records} and is now {shard_records}")

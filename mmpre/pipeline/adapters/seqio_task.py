@@ -21,7 +21,7 @@ from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.members import Selection, import_tasks, known_sizes, mixture_settings, select, task_name
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.recipe import without_autograph
+from mmpre.pipeline.program import compile_stages, without_autograph
 from mmpre.sources.rows import SPLITS
 
 
@@ -80,7 +80,7 @@ def _examples(
     made = []
     for index, member in enumerate(members):
         examples = feed.member_examples(members, index, order, batches, threads)
-        made.append(member.recipe.finished(packing.report_bad_rows(member, examples, monitor), threads))
+        made.append(member.program.finish(packing.report_bad_rows(member, examples, monitor), threads))
 
     def tidy(example: Example) -> Example:
         kept = {key: value for key, value in example.items() if key not in ("error", "slot", "dropped")}
@@ -217,7 +217,8 @@ class RecipeTask(seqio.Task):
     def _preprocess(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         """The training steps, for tools that apply `preprocessors` to the source themselves."""
         recipe = next(iter(self.selection("train").recipes.values()))
-        return recipe.finished(recipe.examples(dataset, tf.data.AUTOTUNE), tf.data.AUTOTUNE)
+        program = compile_stages(recipe, ("plan", "decode", "tensor"), dataset)
+        return program.finish(program(dataset, tf.data.AUTOTUNE), tf.data.AUTOTUNE)
 
     def get_dataset(
         self,
@@ -233,7 +234,10 @@ class RecipeTask(seqio.Task):
         try_in_mem_cache: bool = True,
     ) -> tf.data.Dataset:
         """As seqio's, except that nothing is buffered, kept in memory or trimmed. Training leaves bad rows out."""
-        members = self.members(split, use_cached)
+        members = [
+            dataclasses.replace(member, recipe=member.recipe.sized(sequence_length))
+            for member in self.members(split, use_cached)
+        ]
         return _examples(
             members,
             self.selection(split).rates_of(members),

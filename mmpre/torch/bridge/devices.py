@@ -1,7 +1,7 @@
 """From a stream's NumPy batches to finished tensors on the trainer's device."""
 
 import concurrent.futures
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ _U = TypeVar("_U")
 
 
 def deliver(
-    batches: Iterable[tuple[Batch, _T]], device: torch.device, finish: Finish | None
+    batches: Iterable[tuple[Batch, _T]], device: torch.device, finishes: Sequence[Finish]
 ) -> Generator[tuple[Batch, _T], None, None]:
     """Yields each NumPy batch as tensors on `device`, beside whatever came with it. On the CPU nothing is copied.
 
@@ -26,9 +26,9 @@ def deliver(
         moved = _copy_to_cuda(hosted, device)
     else:
         moved = ((_map_tensors(batch, lambda tensor: _move(tensor, device)), tag) for batch, tag in hosted)
-    table = None if finish is None else torch.tensor(finish.table, device=device)
+    tables = [torch.tensor(finish.table, device=device) for finish in finishes]
     for batch, (any_valid, tag) in moved:
-        if finish is not None and table is not None:
+        for finish, table in zip(finishes, tables, strict=True):
             index = batch.pop(finish.index_key) if finish.index_key else None
             batch[finish.key] = _finish_frames(batch[finish.key], index, table, finish.layout)
             if not any_valid:

@@ -120,7 +120,7 @@ class Loader:
         self.batches_per_epoch = description.batches_per_epoch
         self.class_names = description.class_names
         self.skipped = 0
-        self._finish = description.finish
+        self._finishes = description.finishes
         self._state = description.state
         self._length = epochs and self.batches_per_epoch and epochs * self.batches_per_epoch
         self._mid_loop = False
@@ -147,7 +147,7 @@ class Loader:
     def _batches(self, loop: object) -> Iterator[devices.Batch]:
         self._require_current(loop)
         while True:
-            delivered = devices.deliver(self._reader.read(self._state), self.device, self._finish)
+            delivered = devices.deliver(self._reader.read(self._state), self.device, self._finishes)
             try:
                 with contextlib.closing(delivered):
                     for batch, progress in delivered:

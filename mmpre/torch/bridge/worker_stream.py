@@ -27,7 +27,7 @@ class Description(NamedTuple):
     state: State
     batches_per_epoch: int | None
     batch_bytes: int
-    finish: Finish | None
+    finishes: Sequence[Finish]
     class_names: Any
 
 
@@ -176,7 +176,7 @@ class Reader:
             stream.seek(state)
         specs = [spec for spec in stream.element_spec.values() if spec.dtype.name != "string"]
         size = sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
-        return Description(stream.state(), stream.batches_per_epoch, size, stream.finish, stream.class_names)
+        return Description(stream.state(), stream.batches_per_epoch, size, stream.finishes, stream.class_names)
 
     def read(self, state: State) -> Iterator[tuple[dict[str, np.ndarray], Progress]]:
         """Yields its share of the rest of the state's epoch."""

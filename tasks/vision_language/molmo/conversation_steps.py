@@ -29,6 +29,7 @@ from ..boxes.padded_resize import canvas_colors
 from . import model_inputs
 from .conversation_tokens import MESSAGE_FORMATS, ConversationEncoder, Tokens
 from .crop_layout import CropLayout, layout_from
+from .feature_converter import read_lengths
 from .model_inputs import TOKEN_FEATURES
 from .sequence_packing import drop_unreadable
 
@@ -179,6 +180,7 @@ def fit_sequence(
     total_crops: int | None = None,
     on_long: str | None = None,
     packs: bool = False,
+    sequence_length: Mapping[str, int] | None = None,
 ) -> Example:
     """Cuts and pads the plan to its static shapes, and counts the tokens that fell off in `cut_tokens`.
 
@@ -195,7 +197,11 @@ def fit_sequence(
             of an answer is left, and otherwise makes it a bad row. "reject" always does, and is the default where
             sequences are packed; elsewhere that is "cut_answer".
         packs: Whether the recipe packs its training sequences.
+        sequence_length: seqio's, which overrides L and K.
     """
+    given_length, given_crops = read_lengths(sequence_length)
+    length = length if given_length is None else given_length
+    total_crops = total_crops if given_crops is None else given_crops
     require_after(example, "image_input_idx", "insert_image_tokens")
     require_before(example, "cut_tokens", "another fit_sequence")
     on_long = on_long or ("reject" if training and packs else "cut_answer")

@@ -17,7 +17,9 @@ VALID = np.array([True, False])
 
 
 def deliver(batch, device, finish=None):
-    [(delivered, tag)] = devices.deliver([({"valid": VALID, **batch}, "tag")], torch.device(device), finish)
+    [(delivered, tag)] = devices.deliver(
+        [({"valid": VALID, **batch}, "tag")], torch.device(device), [finish] if finish else []
+    )
     assert tag == "tag"
     return delivered
 
@@ -104,7 +106,7 @@ def test_cuda_kernels_see_their_own_batch_whether_they_run_early_or_late(busy_cy
     near, far = socket.socketpair()
     with near, far, torch.cuda.stream(torch.cuda.Stream()):
         source, ranges = batches(shared_memory.Sender(far), shared_memory.Receiver(near)), []
-        for batch, _ in devices.deliver(source, torch.device("cuda"), None):
+        for batch, _ in devices.deliver(source, torch.device("cuda"), []):
             torch.cuda._sleep(busy_cycles)
             ranges.append(torch.stack(batch["video"].aminmax()))
         assert torch.stack(ranges).tolist() == [[value, value] for value in range(12)]

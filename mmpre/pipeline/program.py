@@ -1,0 +1,190 @@
+"""A recipe's steps, traced for one kind of input."""
+
+import contextlib
+import dataclasses
+import fnmatch
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from mmpre.core.finishing import Finish
+from mmpre.core.steps import Example, Step, apply_finish
+from mmpre.errors import ConfigError, Error, suggest
+from mmpre.pipeline import kept_columns
+from mmpre.pipeline.fingerprints import Fingerprint, name_of
+from mmpre.pipeline.recipe import Recipe
+
+# Takes a dataset, and how many elements to work on at once.
+Transform = Callable[[tf.data.Dataset, int], tf.data.Dataset]
+
+# The stream's own account of a batch travels in features with this prefix, which steps and users never see.
+REPORT = "report/"
+# What the pipeline needs back from the steps, and what it takes too if it is there.
+_REQUIRED_KEYS = ("id", "row", "error")
+_OPTIONAL_KEYS = ("member", "slot", "dropped", "position")
+
+
+def without_autograph(function: Callable[..., Any]) -> Any:
+    """Keeps AutoGraph off a mapped function. It would take seconds to rewrite every step, and garble their errors."""
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    """Some stages of a recipe, compiled. Calling it on a dataset applies them, one result for each element.
+
+    Attributes:
+        element_spec: What it gives. After the tensor stage that is the outputs, with `id`, `row` and `error`.
+        finishes: The normalisations that it leaves undone, for whoever stacks the batch or takes it.
+        fingerprint: What decides the recipe's values.
+    """
+
+    transforms: tuple[Transform, ...]
+    element_spec: Mapping[str, Any]
+    finishes: tuple[Finish, ...]
+    fingerprint: Fingerprint
+
+    def __call__(self, dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
+        for transform in self.transforms:
+            dataset = transform(dataset, parallel)
+        return dataset
+
+    def finish(self, examples: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
+        """Applies `finishes` to each example, for uses that never stack a batch."""
+        if not self.finishes:
+            return examples
+        return _map(lambda example: functools.reduce(apply_finish, self.finishes, example), examples, parallel)
+
+
+def compile_stages(recipe: Recipe, stages: Sequence[str], inputs: tf.data.Dataset) -> Program:
+    """Traces these stages for the elements of `inputs`, which is not read. Raises ConfigError, naming the step.
+
+    Neighbouring `Step`s share one map, so no buffer lies between them.
+    """
+    listed = (step for stage in stages for step in recipe.steps[stage])
+    runs = [(own, list(run)) for own, run in itertools.groupby(listed, lambda step: isinstance(step, Step))]
+    if "tensor" in stages and not (runs and runs[-1][0]):
+        runs.append((True, []))
+    transforms: list[Transform] = []
+    finishes: list[Finish] = []
+
+    def run_steps(steps: Sequence[Step], selects: bool) -> Callable[[Example], Example]:
+        def run(example: Example) -> Example:
+            example, report = split_report(example)
+            example, deferred = _apply(recipe, steps, example, defer=selects)
+            if not selects:
+                return example | report
+            example, finishes[:] = _select(recipe, example, deferred)
+            return example
+
+        return run
+
+    with recipe.config.active(), tf.device("CPU:0"):
+        for run in runs:
+            own, steps = run
+            if own:  # As a tf.function it is traced once, however often a stream seeks.
+                traced = tf.function(run_steps(steps, "tensor" in stages and run is runs[-1]), autograph=False)
+                transforms.append(functools.partial(_map, traced))
+            else:
+                transforms.append(functools.partial(_preprocess, recipe, steps))
+            inputs = transforms[-1](inputs, 1)
+    return Program(tuple(transforms), inputs.element_spec, tuple(finishes), recipe.fingerprint())
+
+
+def pack(recipe: Recipe, window: tf.data.Dataset) -> tf.data.Dataset:
+    """Packs one window of planned examples."""
+    for step in recipe.steps["pack"]:
+        with recipe.config.active(), _blaming(step, window.element_spec):
+            window = step.call(window, recipe.split) if isinstance(step, Step) else step(window)
+    return window
+
+
+def split_report(batch: Example) -> tuple[Example, Example]:
+    """Returns a batch's own features, and those of its report."""
+    report = {key: value for key, value in batch.items() if key.startswith(REPORT)}
+    return {key: value for key, value in batch.items() if key not in report}, report
+
+
+def _map(function: Callable[[Example], Example], dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
+    return dataset.map(without_autograph(lambda example: function(example)), num_parallel_calls=parallel)
+
+
+def _apply(recipe: Recipe, steps: Sequence[Step], example: Example, *, defer: bool) -> tuple[Example, list[Finish]]:
+    """Applies the steps, except that with `defer` it takes back, and returns, each `Finish` that no later step used."""
+    applied = []
+    for step in steps:
+        with _blaming(step, example):
+            result = step.call(example, recipe.split)
+            if isinstance(result, Finish):
+                before, example = example, apply_finish(example, result)
+                applied.append((result, before, example[result.key]))
+            else:
+                kept_columns.check_step(recipe.keep if step.stage != "batch" else (), step, example, result)
+                example = dict(result)
+    deferred = []
+    for finish, before, finished in applied if defer else ():
+        keys = [key for key, value in example.items() if value is finished]
+        if keys == [finish.key] and not finished.consumers() and finish.index_key not in example:
+            example |= {key: before[key] for key in (finish.key, finish.index_key) if key}
+            deferred.append(finish)
+    return example, deferred
+
+
+def _select(recipe: Recipe, example: Example, deferred: Sequence[Finish]) -> tuple[Example, list[Finish]]:
+    for key in _REQUIRED_KEYS:
+        if key not in example:
+            raise ConfigError(f"A step dropped the feature {key!r}. Steps return {{**example, ...}}.")
+    kept = [*_REQUIRED_KEYS, *(key for key in _OPTIONAL_KEYS if key in example)]
+    for key in {*recipe.keep} - {*example}:
+        raise ConfigError(f"A step dropped the kept column {key!r}. Steps return {{**example, ...}}.")
+    kept += kept_columns.keys(recipe.keep, example)
+    for output in recipe.outputs:
+        if "*" not in output and output not in example:
+            raise ConfigError(f"recipe.outputs names {output!r}, which no step makes. {suggest(output, example)}")
+        kept += fnmatch.filter(example, output) if "*" in output else [output]
+    finishes = [finish for finish in deferred if finish.key in kept]
+    kept += [finish.index_key for finish in finishes if finish.index_key]
+    return {key: example[key] for key in kept}, finishes
+
+
+def _preprocess(recipe: Recipe, preprocessors: Sequence[Any], dataset: tf.data.Dataset, _: int) -> tf.data.Dataset:
+    """Applies plain seqio preprocessors, which look their settings up each time."""
+    for preprocessor in preprocessors:
+        call = preprocessor
+        wanted = inspect.signature(preprocessor).parameters.get("sequence_length")
+        if wanted and recipe.sequence_length and wanted.default in (None, wanted.empty):
+            call = functools.partial(preprocessor, sequence_length=recipe.sequence_length)
+        with recipe.config.active(), _blaming(preprocessor, dataset.element_spec):
+            dataset = _around_report(call, dataset)
+    return dataset
+
+
+def _around_report(preprocessor: Callable[[Any], Any], dataset: tf.data.Dataset) -> tf.data.Dataset:
+    if not split_report(dataset.element_spec)[1]:
+        return preprocessor(dataset)
+
+    def apply(batch: Example) -> tf.data.Dataset:
+        batch, report = split_report(batch)
+        return preprocessor(tf.data.Dataset.from_tensors(batch)).map(without_autograph(lambda result: result | report))
+
+    return dataset.flat_map(without_autograph(apply))
+
+
+@contextlib.contextmanager
+def _blaming(step: Any, features: Any) -> Iterator[None]:
+    """Names the step in any error that tracing it raises."""
+    try:
+        yield
+    except KeyError as error:
+        raise ConfigError(
+            f"The step {name_of(step)} needs the feature {error}, which nothing before it makes. Move it after the "
+            f"step that does. So far there are: {', '.join(sorted(features))}."
+        ) from error
+    except (ValueError, TypeError) as error:
+        if isinstance(error, Error) and not isinstance(error, ConfigError):
+            raise
+        raise ConfigError(f"The step {name_of(step)} cannot be built: {error}") from error
