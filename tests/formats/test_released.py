@@ -1,7 +1,7 @@
-"""Every recipe and split gives the batches of release 0.1.0, and resumes from its states.
+"""Every recipe gives the batches of release 0.1.0, and resumes from its states.
 
 `tools/compare-release e186059 --samples FILE` wrote the recording. Never write it again from a later commit. That tool
-also makes the comparison bit for bit, at full size, and with exports and caches.
+also makes the comparison bit for bit, for every split at full size, and with exports and caches.
 """
 
 import json
@@ -16,8 +16,18 @@ from tools.released.cases import SAMPLES, cases
 
 RECORDED = json.loads((SAMPLES / "0.1.0.json").read_text())
 CASES = {case.name: case for case in cases(small=True)}
-# A stream takes over a second to build, so one compact stream stands for each family.
-COMPACT = ("av_sync-test-compact", "kinetics-validation-compact", "cwm-train-compact", "refcoco-train-compact")
+# A stream takes over a second to build, so one stands for all that have the same steps: test for validation, a variant
+# for its plain stream, and refcoco for refcocog. The recording has the others too.
+NAMES = [
+    *("av_sync-train", "av_sync-validation", "av_sync-test-compact"),
+    *("av_syncability-train", "av_syncability-test", "av_pretrain-train", "av_pretrain-test"),
+    *("ssv2-train-tar", "ssv2-validation", "ssv2-test", "ssv2_frames-validation", "ssv2_frames-test"),
+    *("kinetics-train-mixture", "kinetics-validation-compact", "kinetics-test"),
+    *("kinetics_dense-train", "kinetics_dense-validation", "kinetics_dense-test"),
+    *("videomae-train-compact", "videomae-test", "cwm-train-user_step", "cwm-test"),
+    *("molmo-train", "molmo-train-packed", "molmo-test", "image_boxes-train", "image_boxes-test"),
+    *("refcoco-train", "refcoco-validation-compact", "refcoco-test", "refcocog-train"),
+]
 # The released fingerprint of refcoco holds its tokenizer's absolute path. This one is the same on every machine.
 INPUTS = Path("/proc/self/cwd/inputs")
 
@@ -35,7 +45,7 @@ def in_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDED if "compact" not in name or name in COMPACT])
+@pytest.mark.parametrize("name", NAMES)
 def test_a_released_state_resumes_with_the_released_batches(name):
     """The state is from after the first batch. The two that follow it end one epoch and start the next."""
     recorded = RECORDED[name]
