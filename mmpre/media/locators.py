@@ -1,5 +1,6 @@
 """Finds what a path, or a locator with a registered prefix, stands for."""
 
+import base64
 import contextlib
 import functools
 import os
@@ -33,7 +34,16 @@ def _open_tar_member(locator: str) -> Blob:
     return TarMember(name, tar, int(size), int(start), int(header_checksum))
 
 
-_openers: dict[str, Opener] = {_TAR_PREFIX: _open_tar_member}
+def _open_data_uri(uri: str) -> Blob:
+    header, _, data = uri.partition(",")
+    name = f"{header[:60]},..."
+    if header.endswith(";base64"):
+        with contextlib.suppress(ValueError):
+            return Blob.from_bytes(base64.b64decode(data + "==", altchars="-_"), name)
+    raise MediaError(name, "is a data URI without valid base64. Write it as data:image/png;base64,DATA.", "corrupt")
+
+
+_openers: dict[str, Opener] = {_TAR_PREFIX: _open_tar_member, "data:": _open_data_uri}
 
 
 def register_scheme(prefix: str, opener: Opener) -> None:

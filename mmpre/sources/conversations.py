@@ -107,7 +107,11 @@ def _fault(chat: Chat) -> tuple[str, str] | None:
                 if (files := files_of(each))
                 else f"has a <{each.modality}> tag"
             )
-            return f"it {what}, but the recipe takes only images", "Remove the row, or use a recipe that takes them."
+            ignoring = {f"{each.modality}s": None}
+            remedy = (
+                "Remove the row." if files else f"If the tag is just text, set the reader's `columns` to {ignoring}."
+            )
+            return f"it {what}, but the recipe takes only images", remedy
     if media and not any(each.path for each in media):
         remedy = "Name it in `image`. If the tag is just text, set the reader's `columns` to {'path': None}."
         return "it has a tag or part for an image, but no image", remedy
