@@ -132,8 +132,10 @@ def _tokenize(
     fault = ""
     if not error:
         fields = json.loads(text)
+        losses = {name: fields[name] for name in ("weight", "weights") if name in fields}
         try:
-            return *encoder.encode(fields["kind"], fields["messages"], images=count, weight=fields.get("weight", 1)), ""
+            if not (fault := fields.get("fault", "")):
+                return *encoder.encode(fields["kind"], fields["messages"], images=count, **losses), ""
         except DataError as failure:
             fault = str(failure)
     return *Tokens(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)), fault
