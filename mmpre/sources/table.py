@@ -372,11 +372,14 @@ class Table:
         for name, modality in keep.wanted().items():
             if modality and name in further and name not in media:
                 holder, heading = further.pop(name)
+            elif modality and column_name(name) not in (self.as_read or self):
+                continue  # A step may make that column.
             elif found := self._holder_of(name, is_own=name in own):
                 holder, heading = found, column_name(name)
             else:
                 continue
             if modality:
+                self.use.read.add(heading)
                 cells = holder.cells[heading][np.searchsorted(holder.lines, self.lines)]
                 columns[name], media[name] = self.map(lambda cell: as_text(cell) and as_path(cell), cells), modality
             else:

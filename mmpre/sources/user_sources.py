@@ -43,8 +43,7 @@ def as_rows(
         raise ConfigError(f"{manifest}: its source gives a column {name!r}, a name that mmpre uses itself. Rename it.")
     # Real-valued targets and lists of labels are columns like any other.
     has_classes = "label" in whole and all(isinstance(cell, str | int | None) for cell in cells["label"])
-    classes = None if labels is None else read_classes(labels)
-    classes = classes_for(whole, labels) if classes or has_classes else None
+    classes = classes_for(whole, labels) if has_classes else None if labels is None else read_classes(labels)
 
     table = whole.select(split)
     files = {name: _files(table, name) for name in cells if name in media or name == "path"}
@@ -56,6 +55,7 @@ def as_rows(
         columns["label"] = label_ids(table, classes)
     if {"video", "audio"} & {*media.values()}:
         columns |= {"frame_count": table.counts("frame_count"), **table.time_range()}
+    whole.use.read.update(cells)
     others = [name for name in cells if name not in (*columns, "split")]
     return table.rows(columns, others=(whole, others), media=media, **class_fields(classes))
 
