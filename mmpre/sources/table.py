@@ -372,12 +372,14 @@ class Table:
         for name, modality in keep.wanted().items():
             if modality and name in further and name not in media:
                 holder, heading = further.pop(name)
+            elif name in own:
+                if name in columns and name not in media:
+                    self._check_not_replaced(name, columns[name])
+                continue
             elif modality and column_name(name) not in (self.as_read or self):
                 continue  # A step may make that column.
-            elif found := self._holder_of(name, is_own=name in own):
-                holder, heading = found, column_name(name)
             else:
-                continue
+                holder, heading = self._holder_of(name), column_name(name)
             if modality:
                 self.use.read.add(heading)
                 cells = holder.cells[heading][np.searchsorted(holder.lines, self.lines)]
@@ -402,17 +404,21 @@ class Table:
         fields["locate"] = None if in_tars is None else self.places.locator(in_tars[good])
         return Rows(pa.table(chosen), self.lines[good], self.manifest, self.root, **fields)
 
-    def _holder_of(self, name: str, *, is_own: bool) -> "Table | None":
-        """Returns the table that has a column to keep, or None if the reader gives that column anyway."""
-        heading, as_read = column_name(name), self.as_read or self
-        if is_own and self.as_read and heading in as_read and heading not in self.layout.headings:
+    def _check_not_replaced(self, name: str, own: np.ndarray) -> None:
+        """A reader's numbers are those of the column that it knows by that name, but its text is of its own making."""
+        heading = column_name(name)
+        if self.as_read and heading in self.as_read and (own.dtype == object or heading not in self.layout.headings):
             raise ConfigError(
                 f"{self.manifest}: its column {name!r} cannot be kept, as the reader makes one of that name. Rename it."
             )
-        if not is_own and heading not in as_read and heading not in self:
+
+    def _holder_of(self, name: str) -> "Table":
+        """Returns the table that has a column to keep."""
+        heading, as_read = column_name(name), self.as_read or self
+        if heading not in as_read and heading not in self:
             hint = suggest(heading, as_read.cells) if self.layout.has_header else "Add a header row that names it."
             raise ManifestError(f"{self.manifest}: has no column {name!r} to keep. {hint}")
-        return None if is_own else as_read if heading in as_read else self
+        return as_read if heading in as_read else self
 
 
 def _number(name: str, cell: str, decimal_comma: bool) -> float:

@@ -10,7 +10,10 @@ import pytest
 import torch
 
 import mmpre
+from mmpre.pipeline.members import select
 from mmpre.torch import Checkpoints
+from tests import toy
+from tests.manifest_samples import contents
 
 HERE = Path(__file__).parent
 VERSIONS = sorted(HERE.glob("v[0-9]*"))
@@ -58,3 +61,10 @@ def test_a_stored_checkpoint_resumes(folder):
     assert random.random() == random.Random(0).random()
     assert np.random.random() == np.random.RandomState(0).random()
     assert torch.rand([]) == torch.rand([], generator=torch.Generator().manual_seed(0))
+
+
+def test_a_cache_of_version_2_gives_its_lists(tmp_path):
+    recipe = toy.write_recipe(tmp_path, "recipe.source = @read_conversations")
+    (member,) = select(recipe, "train", keep="tags").read(cache_dir=HERE / "cache_v2")
+    assert member.rows.take([0, 1])["tags"].tolist() == [[1, 2], [0, 0]]
+    assert contents(member.rows) == [b"A+B", b""]
