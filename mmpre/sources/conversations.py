@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+from mmpre.errors import ConfigError
+from mmpre.sources import keep
 from mmpre.sources.chats import Chat, read_chats, role_due, row_name
 from mmpre.sources.dialects import Image, Turn, bad_text, files_of
 from mmpre.sources.formats.registry import Path
@@ -43,6 +45,8 @@ def read_conversations(
         messages, if an answer's is not 1, and `fault`, a message, if the row needs more than images.
     """
     table, chats = read_chats(manifest, split=split, root=root, columns=columns, prompt=prompt)
+    if "text" in keep.wanted() and "text" in table.use.headings:
+        raise ConfigError(f"{table.manifest}: its column 'text' cannot be kept, as the reader makes one of that name.")
     training = canonical_split(split) == "train"
     texts = table.map(lambda chat: _describe(chat, training) if chat else "", chats)
     paths = objects(

@@ -18,6 +18,7 @@ from mmpre.sources.table import Table, as_text, objects, whole_number
 
 # How pandas, R, spreadsheets and databases write a missing value. "None" is left out: it is a common class.
 _MISSING = frozenset(["", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "null", "NULL", "\\N"])
+_SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"])
 _LISTED = re.compile(r"""[\[({]\s*(?:(?:["'].*["']|[-+\d.,;\s]*)|[^][(){}]*,[^][(){}]*)\s*[])}]""", re.DOTALL)
 
 
@@ -82,7 +83,7 @@ def _multi_labels(labels: Collection[str], known: Collection[str]) -> set[str]:
 def _infer_classes(table: Table, counts: Mapping[str, int], ignore_case: bool) -> Classes | None:
     distinct = counts.keys() - {""}
     if not table.layout.exact_paths:  # A folder's name is a class, whatever it spells.
-        distinct -= _MISSING
+        distinct -= _MISSING | _SPREADSHEET_ERRORS
         distinct -= _multi_labels(distinct, distinct)
     words = {label for label in distinct if not NUMERIC.fullmatch(label)}
     # A slip such as "1O" among numbers is a bad row. It must not turn all the others into names with new ids.

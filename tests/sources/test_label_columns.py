@@ -65,6 +65,7 @@ def test_a_missing_label_is_named(tmp_path, caplog):
         ({"3": "7", "4": "8"}, ["7"], "either could be the ids"),
         *((None, ["a", "b", cell], ":4: .*multi-label") for cell in ["a;b", "a|c", "a,c", "a, b", "['a', 'b']"]),
         *((None, [cell], "multi-label") for cell in ["a;b", "[0,1]", "[0 1]", "0 1", "0,1", "(0, 1)", "/m/01,/m/02"]),
+        (None, ["a", "#REF!"], "'#REF!' is not in the class list"),
         ("a\nb\n", ["a, b"], "multi-label"),
     ],
 )

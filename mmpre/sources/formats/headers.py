@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from mmpre.sources import filenames
 from mmpre.sources.formats.text import split_lines
 from mmpre.sources.problems import logger, show
-from mmpre.sources.table import column_name, mistyped
+from mmpre.sources.table import column_name, mistyped, split_name
 
 # A line's number and its cells.
 Record = tuple[int, list[str]]
@@ -35,6 +35,8 @@ def is_header(cells: Sequence[str], headings: Collection[str]) -> bool:
 
 def _is_unknown_header(cells: Sequence[str], below: Sequence[list[str]], root: str, headings: Collection[str]) -> bool:
     """Says whether a first row without a known name is a header all the same: it has words where others have values."""
+    if any(map(split_name, cells[1:])):
+        return False
     if any(map(_is_value, cells)) or any(map(str.isdigit, cells[0])) or filenames.is_present(root, cells[0]):
         return False
     if any(mistyped(column_name(cell), headings) for cell in cells):
@@ -118,7 +120,10 @@ def commented_header(
     sample: list[tuple[int, str]], split: Callable[[str], list[str]], manifest: str, headings: Collection[str]
 ) -> tuple[list[str], int] | None:
     """Returns the names in a comment above the rows, as NumPy and AudioSet write a header, and the last such line."""
-    comments = list(itertools.takewhile(lambda line: COMMENT.match(line[1]), sample))
+    above = itertools.takewhile(
+        lambda line: COMMENT.match(line[1]) or is_title(split(line[1])) or not any(split(line[1])), sample
+    )
+    comments = [line for line in above if COMMENT.match(line[1])]
     widths = {len(split(line)) for _, line in sample if not COMMENT.match(line)}
     for number, line in reversed(comments):
         cells = split(line.lstrip("# "))

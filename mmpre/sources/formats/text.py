@@ -110,7 +110,8 @@ def _refuse_other_files(path: str, head: bytes) -> None:
 
 def _decode(path: str, data: bytes) -> str:
     """Given a free choice, detectors misread short files in UTF-8 or Windows-1252, so those are decoded as such."""
-    if b"\0" in data[:_HEAD_BYTES] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    head = data[:_HEAD_BYTES]  # A stray zero byte does not make it wide: any even number of bytes reads as Chinese.
+    if head.count(0) > max(len(head) / 10, 1) or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         import charset_normalizer  # Most runs never need it.
 
         # Its own ranking takes file names for noise, and a few letters for Chinese in the other byte order.

@@ -52,6 +52,11 @@ def test_other_comments_leave_a_list_as_it_is(tmp_path, text):
     assert (values(rows)["label"], rows.layout.has_header) == ([3], False)
 
 
+def test_a_title_above_a_commented_header(tmp_path):
+    path = write(tmp_path, "a.csv", "My clips,,\n,,\n# path,label,split\na.mp4,3,train\nb.mp4,4,val\n")
+    assert values(read_clips(path, split="val"))["label"] == [4]
+
+
 def test_clock_times(tmp_path):
     text = "path,start_seconds,end_seconds\na.mp4,0:05,01:02.5\nb.mp4,90:00,1:30:01\nc.mp4,0 days 00:00:03,\n"
     found = values(read_clips(write(tmp_path, "a.csv", text), split="train"))

@@ -57,6 +57,7 @@ def test_windows_encoding_is_announced(tmp_path, caplog):
         ("café.mp4".encode("mac_roman"), "encoding cannot be told"),
         ("café.mp4".encode("cp850"), "encoding cannot be told"),
         ("é.mp4\n".encode() + "é.mp4".encode("cp1252"), ":2: is not UTF-8"),
+        (b"a.mp4,cat\0\nb.mp4,dog", "zero byte"),
         ("a.mp4".encode("utf-16")[:-1], "not valid UTF-16"),
         (b"PK\x03\x04", "spreadsheet"),
         (gzip.compress(b"a.mp4\n" * 9, mtime=0)[:-9], "compressed, but damaged or cut short"),
