@@ -1,0 +1,46 @@
+"""The family's part of `mmpre demo`: a mask and two sentences for each image."""
+
+import functools
+import io
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from mmpre.jobs.demo import scenes
+from mmpre.jobs.demo.entries import Demo
+from mmpre.jobs.demo.scenes import COLORS, PLACES, SHAPES, SPLITS, fill, image_size, things_in
+
+
+def _mask_path(number: int) -> str:
+    return f"masks/scene_{number:02}.png"
+
+
+def _mask(number: int) -> bytes:
+    canvas, file = np.zeros(image_size(number), np.uint8), io.BytesIO()
+    fill(canvas, things_in(number)[number % len(PLACES)].outline, 255, cv2.LINE_8)
+    Image.fromarray(canvas).save(file, "PNG")
+    return file.getvalue()
+
+
+def _reference(number: int) -> dict[str, Any]:
+    thing, place = things_in(number)[number % len(PLACES)], PLACES[number % len(PLACES)]
+    return {"mask": _mask_path(number), "sentence": [f"the {thing.color} {thing.shape}", f"the {thing.shape} {place}"]}
+
+
+def _merges() -> str:
+    """Returns merges in CLIP's format that build each of the sentences' words from its end, into one token."""
+    words = sorted({*SHAPES, *COLORS, *" ".join(PLACES).split()})
+    pairs = (f"{word[start]} {word[start + 1 :]}</w>\n" for word in words for start in reversed(range(len(word) - 1)))
+    return "".join(dict.fromkeys(pairs))
+
+
+_FILES = {
+    **scenes.image_files(),
+    **{_mask_path(number): functools.partial(_mask, number) for number in range(len(SPLITS))},
+    "referring.jsonl": functools.partial(scenes.json_lines, _reference),
+    "clip_merges.txt": _merges,
+}
+
+DEMOS = [Demo("refcoco", "referring.jsonl", _FILES, {"TOKENIZER": "clip-{}/clip_merges.txt"})]
