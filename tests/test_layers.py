@@ -1,6 +1,7 @@
 import ast
 import configparser
 import graphlib
+import re
 import subprocess
 import sys
 
@@ -60,6 +61,31 @@ def test_no_family_imports_another():
     for path in REPOSITORY.glob("tasks/*/**/*.py"):
         families = {name.split(".")[2] for name in imported_modules(path) if name.startswith("mmpre.tasks.")}
         assert families <= {package_of(path)[2]}, path
+
+
+def test_jobs_and_the_pipeline_name_no_step():
+    steps = {
+        node.name
+        for path in FILES
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.FunctionDef)
+        and any(getattr(getattr(each, "func", None), "id", "") in ("step", "host_step") for each in node.decorator_list)
+    }
+    assert {"probe_clip", "mask_patches"} <= steps
+    named = {
+        (str(path.relative_to(REPOSITORY)), name)
+        for path in FILES
+        if package_of(path)[1:2] in (["jobs"], ["pipeline"])
+        for name in steps & set(re.findall(r"\w+", path.read_text(encoding="utf-8")))
+    }
+    assert not named
+
+
+def test_importing_the_tasks_imports_no_preview_or_demo():
+    for path in REPOSITORY.glob("tasks/**/*.py"):
+        if path.stem not in ("preview", "panel", "demo"):
+            parts = {part for name in imported_modules(path) if name.startswith("mmpre.") for part in name.split(".")}
+            assert not parts & {"jobs", "preview", "panel", "demo"}, path
 
 
 def test_every_package_is_installed():

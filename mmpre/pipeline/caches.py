@@ -2,8 +2,8 @@
 
 import functools
 import hashlib
-import inspect
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from mmpre import storage
-from mmpre.core.steps import Step
+from mmpre.core.features import openings
 from mmpre.errors import ConfigError, DataError
-from mmpre.pipeline import fingerprints, kept_columns
+from mmpre.pipeline import feed, fingerprints, kept_columns
 from mmpre.pipeline.recipe import Recipe
 from mmpre.records import stored_media
 from mmpre.records.shards import ShardSet
@@ -27,6 +27,8 @@ PLACE_COLUMNS = ("offset", "directory_start", "directory_length", "directory_che
 ROW_PREFIX = "row/"
 # Version 1 joins the files of a row that has several with this.
 _JOINER = "\x1f"
+
+_logger = logging.getLogger("mmpre")
 
 
 def _locate(shards: ShardSet, places: np.ndarray, row: int, place: int, path: str) -> str:
@@ -49,22 +51,32 @@ def describe_rows(rows: Rows) -> dict[str, Any]:
     }
 
 
-def probe_settings(recipe: Recipe) -> dict[str, Any] | None:
-    """Returns how the recipe opens clips, or None if its files are not clips."""
-    for step in recipe.steps["plan"]:
-        if isinstance(step, Step) and step.name == "probe_clip":
-            defaults = {key: each.default for key, each in inspect.signature(step.function).parameters.items()}
-            return defaults | dict(step.settings)
-    return None
-
-
 def recipe_facts(recipe: Recipe, media: str) -> dict[str, str]:
     """Returns the few settings that come before the cache cut. All others can change freely."""
     facts = fingerprints.of_source(recipe.source)
-    if (probe := probe_settings(recipe)) is not None:
-        facts["probe_clip.template"] = repr(probe["template"])
-        facts |= {"probe_clip.sample_rate": repr(probe["sample_rate"])} if media == "frames" else {}
+    for column, opening in openings(recipe.features).items():
+        suffix = "" if column == "path" else f" for {column!r}"
+        if opening.template:
+            facts[f"{opening.step}.template{suffix}"] = repr(opening.template)
+        if media == "frames":
+            facts[f"{opening.step}.sample_rate{suffix}"] = repr(opening.sample_rate)
     return facts
+
+
+def warn_if_enlarged(member: feed.Member, short_side: int) -> None:
+    """Warns if a recipe makes larger frames than a `frames` cache keeps."""
+    features = member.recipe.features
+    if not any(opening.template for opening in openings(features).values()):
+        return
+    for key, spec in member.program.element_spec.items():
+        if key in features and features[key].modality == "video":
+            sides = spec.shape[-3:-1] if spec.shape[-1] == 3 else spec.shape[-2:]
+            if (side := min(each or 0 for each in sides)) > short_side:
+                _logger.warning(
+                    "The cache keeps frames with a short side of at most %d, but the recipe's %s has %d, so they are "
+                    "enlarged. Write the cache with --short_side %d or more.",
+                    *(short_side, key, side, side),
+                )
 
 
 def row_facts(rows: Rows) -> dict[str, str]:

@@ -8,7 +8,7 @@ from mmpre.core import seeds
 from mmpre.core.features import FeatureInfo, Features
 from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
-from mmpre.core.steps import Example, step
+from mmpre.core.steps import Example, fingerprinted, step
 from mmpre.errors import ConfigError
 from mmpre.ops.text import vocabularies
 from mmpre.preprocessors.descriptions import Settings
@@ -22,6 +22,7 @@ def _describe_tokens(features: Features, settings: Settings) -> Features:
 
 
 @step("plan", describe=_describe_tokens)
+@fingerprinted(tokenizer=lambda name: vocabularies.build_vocabulary(name, image_tokens=False).fingerprint)
 def tokenize_sentences(
     example: Example, *, seed: tf.Tensor, split: str, tokenizer: str = "clip", length: int = 17, max_sentences: int = 8
 ) -> Example:

@@ -33,7 +33,7 @@ def test_it_exports_and_previews_every_family(first_run):
     assert batch["offset_seconds"].tolist() == [1.2, -0.6]
     page = Page(folder / "preview.html")
     sections = [section["id"] for section in page.find("section")]
-    assert sections == ["av_sync", "kinetics", "videomae", "molmo", "image_boxes", "refcoco"]
+    assert sections == ["av_sync", "videomae", "refcoco", "kinetics", "molmo", "image_boxes"]
     assert len(page.find("article")) == len(sections) and "Bad rows" not in page.text
     links = [value for _, each in page.elements for key, value in each.items() if key in ("src", "href", "poster")]
     assert {link[:1] if link.startswith("#") else link[:5] for link in links} == {"#", "data:"}

@@ -82,7 +82,7 @@ def test_the_clip_plays_with_its_offset(folder):
     click_seconds = np.argmax(np.abs(mmpre.media.read_audio(clip)) > 0.3) / 16000
     assert flash_seconds - click_seconds == pytest.approx(1.0, abs=0.003)
     assert_orange(frames)
-    assert page.texts_of("offset") == ["offset +1.00 s: the sound comes early"]
+    assert page.texts_of("offset") == ["offset +1.00 s: the audio comes early"]
     assert "[1, 14, 16, 3, 32, 32]\nfloat16" in page.text and "preview_" not in page.text
 
 

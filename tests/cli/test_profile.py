@@ -32,6 +32,7 @@ MEASURED = Profile(
     batch_bytes=1,
     cache="",
     reads_clips=True,
+    probes=frozenset({"probe_clip"}),
     can_compact=False,
     stages={"decode": {"decode_clip": 0.8}, "stack": {"stack_examples": 0.15}, "overhead": {"graph": 0.05}},
 )

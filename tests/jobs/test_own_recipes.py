@@ -112,14 +112,15 @@ def test_a_cache_of_audio_gives_the_same_batches(folder, tmp_path, media):
     assert_same_batches(load(folder, "audio", cache_dir=tmp_path), load(folder, "audio", manifest=folder / "rows.csv"))
 
 
-def test_a_frames_cache_smaller_than_the_crop_warns_when_written_and_read(folder, tmp_path, caplog):
+def test_a_frames_cache_smaller_than_the_crop_warns_when_written_and_read(folder, tmp_path, capsys, caplog):
     (folder / "film.csv").write_text("path,label\nfilm.mp4,0\n")
     bindings = ["SHORT_SIDE=32", "CROP_SIZE=32", "FRAMES=2"]
-    for side, warnings in [(32, 0), (16, 2)]:
+    for side, warnings in [(32, 0), (16, 1)]:
         flags = ["--out", tmp_path / str(side), "--media=frames", f"--short_side={side}"]
         assert command("cache", "ssv2", "--manifest", folder / "film.csv", *flags, bindings=bindings) == 0
         mmpre.load("ssv2", cache_dir=tmp_path / str(side), bindings=bindings, batch_size=1)
-        assert caplog.text.count("Write the cache with --short_side 32 or more") == warnings
+        for text in (capsys.readouterr().err, caplog.text):
+            assert text.count("Write the cache with --short_side 32 or more") == warnings
 
 
 def test_a_cache_of_two_columns(folder, tmp_path):

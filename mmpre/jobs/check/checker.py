@@ -32,7 +32,8 @@ from mmpre.jobs.terminal import each_message_once
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.order import Slots
-from mmpre.pipeline.recipe import Recipe, without_autograph
+from mmpre.pipeline.program import without_autograph
+from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.cleaning import read_splits
 from mmpre.sources.problems import collect_problems
 from mmpre.sources.rows import Rows
@@ -94,7 +95,7 @@ def _other_splits(request: Request, against: Sequence[str]) -> dict[str, Rows]:
     def read(manifest: str, split: str) -> Rows:
         if (manifest, split) == (request.manifest, request.split):
             return request.member.rows
-        recipe = Recipe(Config((), [request.config]), split)  # A reader's options may depend on the split.
+        recipe = Recipe.resolve(Config((), [request.config]), split)  # A reader's options may depend on the split.
         return recipe.read_rows(manifest, root=request.root, labels=request.labels)
 
     def splits_of(manifest: str) -> dict[str, Rows]:
@@ -124,14 +125,13 @@ class _Sweep:
         self._openings = openings(self._recipe.features)
         self._parallel = feed.calls_in_flight(threads)
         self._surveys: dict[int, Survey] = {}  # Of the rows in flight.
-        with tf.device("CPU:0"):  # A recipe that cannot be built fails now, not after the sweep.
-            batching.check_static(self._recipe.examples(self._dataset(np.arange(0)), 1).element_spec)
+        batching.check_static(self._member.program.element_spec)  # A wrong recipe fails now, not after the sweep.
 
     def run(self) -> Iterator[Finding]:
         rows, everything = self._rows, np.arange(len(self._rows))
         doubtful = np.zeros(len(rows), bool)
         with tf.device("CPU:0"):
-            plans = self._recipe.run(self._indexed(self._dataset(everything)), ["plan"], self._parallel)
+            plans = self._member.compile("plan")(self._indexed(self._dataset(everything)), self._parallel)
             reads_audio = any(opening.sample_rate for opening in self._openings.values())
             for row, error, seen in self._verdicts(plans, everything, "check", deep=self._deep):
                 for properties in seen.properties:
@@ -149,7 +149,7 @@ class _Sweep:
                     yield self._silence(row)
                 doubtful[row] = self._deep or seen.misfit or seen.refusal is not None
             if doubtful.any():
-                examples = self._recipe.examples(self._dataset(everything[doubtful]), self._parallel)
+                examples = self._member.program(self._dataset(everything[doubtful]), self._parallel)
                 for row, error, seen in self._verdicts(examples, everything[doubtful], "decode", deep=False):
                     if error:
                         yield self._finding(row, error, seen)

@@ -9,55 +9,49 @@ from typing import Any
 
 from mmpre import storage
 from mmpre.errors import ConfigError
-from mmpre.jobs.demo import demo_data
+from mmpre.jobs import families
+from mmpre.jobs.demo.entries import Demo
 from mmpre.jobs.preview import page as preview_page
 from mmpre.jobs.preview.samples import Sample
 from mmpre.jobs.requests import Request
 from mmpre.jobs.write import writer
 from mmpre.jobs.write.export import Export
-from mmpre.ops.text.vocabularies import write_byte_tokenizer
 from mmpre.pipeline.exports import read
 
 _MARKER = ".mmpre-demo"
-_TOKENIZER = "byte_tokenizer.json"
 _EXAMPLES = 2
 _READ_EPOCHS = 9
 
 
 def run(out: str) -> None:
     """Runs the demo in the folder `out`, and prints what it does."""
-    folder = _claim(out)
-    print(f"1. Making clips, pictures and their manifests in {folder}", flush=True)
-    _make_data(folder)
-    print("2. Exporting av_sync, and reading it back", flush=True)
-    _export(folder)
+    folder, demos = _claim(out), families.collect("demo", "DEMOS")
+    print(f"1. Making clips, images and their manifests in {folder}", flush=True)
+    for demo in demos:
+        _make_data(folder, demo)
+    exported = next(demo for demo in demos if demo.exported)
+    print(f"2. Exporting {exported.recipe}, and reading it back", flush=True)
+    _export(folder, exported)
     print("3. Running every family", flush=True)
-    bindings = {
-        "kinetics": f"NUM_CLASSES={len(demo_data.SHAPES)}",
-        "molmo": f"TOKENIZER={str(folder / _TOKENIZER)!r}",
-        "refcoco": f"TOKENIZER={'clip-' + str(folder / 'clip_merges.txt')!r}",
-    }
-    manifests = dict.fromkeys(("av_sync", "kinetics", "videomae"), "clips.csv")
-    manifests |= {"molmo": "captions.jsonl", "image_boxes": "instances.json", "refcoco": "referring.jsonl"}
-    sections = []
-    for recipe, manifest in manifests.items():
-        own = [bindings[recipe]] if recipe in bindings else []
-        sample = Sample(recipe, "train", count=_EXAMPLES, manifest=folder / manifest, bindings=own)
+    sections, commands = [], [["list"]]
+    for demo in demos:
+        manifest, bindings = str(folder / demo.manifest), _bindings(folder, demo)
+        sample = Sample(demo.recipe, "train", count=_EXAMPLES, manifest=manifest, bindings=bindings)
         sections.append(preview_page.render(sample))
-        print(f"   {recipe:<12}{_shapes(sample.specs)}", flush=True)
+        print(f"   {demo.recipe:<11} {_shapes(sample.specs)}", flush=True)
+        flags = ["--manifest", manifest, *(word for binding in bindings for word in ("--gin", binding))]
+        commands += [[*(word.format(folder) for word in words), *flags] for words in demo.commands]
     page = folder / "preview.html"
     preview_page.write(str(page), sections)
-
-    clips, captions = (["--manifest", str(folder / manifests[recipe])] for recipe in ("av_sync", "molmo"))
-    packed = ["--gin", bindings["molmo"], "--gin", "recipe.pack=@pack_sequences"]
     print(f"\nSee what the models get: {page.absolute().as_uri()}\n\nThen copy a manifest for your own data, or try:")
-    for words in (
-        ["list"],
-        ["check", "av_sync", *clips],
-        ["preview", "ssv2", *clips, "--split", "test", "--out", str(folder / "views.html")],
-        ["preview", "molmo", *captions, *packed, "--out", str(folder / "packed.html")],
-    ):
+    for words in commands:
         print(" ".join(["  mmpre", *map(_quoted, words)]))
+
+
+def _bindings(folder: Path, demo: Demo) -> list[str]:
+    return [
+        f"{name}={value.format(folder) if isinstance(value, str) else value!r}" for name, value in demo.macros.items()
+    ]
 
 
 def _quoted(word: str) -> str:
@@ -77,18 +71,19 @@ def _claim(out: str) -> Path:
     return folder
 
 
-def _make_data(folder: Path) -> None:
+def _make_data(folder: Path, demo: Demo) -> None:
     """Writes the files that are missing. One that is there stays, since the user may have edited it."""
-    for name, make in demo_data.files().items():
+    for name, make in demo.files.items():
         if not (folder / name).exists():
+            content = make()
             with storage.write_atomic(str(folder / name)) as file:
-                file.write(make())
-    if not (folder / _TOKENIZER).exists():
-        write_byte_tokenizer(str(folder / _TOKENIZER))
+                file.write(content.encode() if isinstance(content, str) else content)
 
 
-def _export(folder: Path) -> None:
-    request = Request.resolve("av_sync", "test", manifest=str(folder / "clips.csv"))
+def _export(folder: Path, demo: Demo) -> None:
+    request = Request.resolve(
+        demo.recipe, "test", manifest=str(folder / demo.manifest), bindings=_bindings(folder, demo)
+    )
     out = str(folder / "export")
     outcome = writer.run(Export(request, compact=True), out, overwrite=True)
     print(f"   {out} holds {outcome.shards.records} examples of the test split", flush=True)

@@ -1,10 +1,11 @@
-"""The pieces that a preview is made of: elements whose text is always escaped, and embedded pictures and clips."""
+"""The pieces that a preview is made of: elements whose text is always escaped, and embedded images and clips."""
 
 import base64
 import html
 import io
 import pathlib
 import tempfile
+import wave
 from collections.abc import Iterable
 from typing import Any
 
@@ -80,20 +81,29 @@ def mp4_bytes(frames: Iterable[np.ndarray], **options: Any) -> bytes:
         return path.read_bytes()
 
 
-def picture_url(pixels: np.ndarray, longest_side: int = 1024) -> str:
+def image_url(pixels: np.ndarray, longest_side: int = 1024) -> str:
     return _data_url("image/jpeg", jpeg_bytes(pixels, longest_side))
 
 
-def picture(pixels: np.ndarray, longest_side: int = 1024) -> Html:
-    return tag("img", src=picture_url(pixels, longest_side), alt="")
+def still(pixels: np.ndarray, longest_side: int = 1024) -> Html:
+    return tag("img", src=image_url(pixels, longest_side), alt="")
 
 
 def player(frames: np.ndarray, fps: float, waveform: np.ndarray | None = None, sample_rate: int = 16000) -> Html:
-    """Returns a player for uint8 [T, H, W, 3]. A clip without sound plays by itself, in a loop."""
+    """Returns a player for uint8 [T, H, W, 3]. A clip without audio plays by itself, in a loop."""
     # Browsers play only H.264 with halved chroma, which needs even sides.
     padding = [(0, 0), (0, frames.shape[1] % 2), (0, frames.shape[2] % 2), (0, 0)]
     even = np.pad(frames, padding, "edge") if np.any(padding) else frames
-    sound = None if waveform is None else np.nan_to_num(waveform).clip(-1, 1)
-    clip = mp4_bytes(even, fps=fps, audio=sound, sample_rate=sample_rate, video_options={"crf": "21"})
-    behavior = dict.fromkeys(["autoplay", "loop", "muted"] if sound is None else ["controls"], "")
-    return tag("video", src=_data_url("video/mp4", clip), poster=picture_url(even[0]), playsinline="", **behavior)
+    audio = None if waveform is None else np.nan_to_num(waveform).clip(-1, 1)
+    clip = mp4_bytes(even, fps=fps, audio=audio, sample_rate=sample_rate, video_options={"crf": "21"})
+    behavior = dict.fromkeys(["autoplay", "loop", "muted"] if audio is None else ["controls"], "")
+    return tag("video", src=_data_url("video/mp4", clip), poster=image_url(even[0]), playsinline="", **behavior)
+
+
+def audio_player(waveform: np.ndarray, sample_rate: int) -> Html:
+    """Returns a player for float [samples]. A waveform that passes full scale is turned down to it."""
+    samples, file = np.nan_to_num(waveform.astype(np.float32)), io.BytesIO()
+    with wave.open(file, "wb") as writer:
+        writer.setparams((1, 2, sample_rate, 0, "NONE", ""))
+        writer.writeframes((samples / np.abs(samples).max(initial=1) * 32767).astype(np.int16).tobytes())
+    return tag("audio", src=_data_url("audio/wav", file.getvalue()), controls="")

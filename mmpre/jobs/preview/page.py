@@ -1,6 +1,6 @@
 """`mmpre preview`: one page, with nothing outside it, of what a model gets.
 
-What is drawn follows from the features and steps that a recipe has, never from its name.
+What is shown follows from a recipe's features and their info, never from its name or those of its steps.
 """
 
 import dataclasses
@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from mmpre import storage
-from mmpre.errors import DataError, MediaError
-from mmpre.jobs.preview import audio_panels, image_panels, images, token_panels, video_panels
-from mmpre.jobs.preview.markup import Html, tag
-from mmpre.jobs.preview.samples import Sample, Slot
+from mmpre.errors import DataError, MediaError, shorten
+from mmpre.jobs.preview import audio_panels, pixels, token_panels, video_panels
+from mmpre.jobs.preview.markup import Html, panel, tag
+from mmpre.jobs.preview.samples import Sample
+from mmpre.jobs.preview.slots import Panel, Slot
 from mmpre.jobs.preview.style import STYLE
 
 _POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
-_NOT_FACTS = ("id", "row", "valid", "mask_rle", "target")
-_MOST_VALUES, _MOST_CHARACTERS = 4, 300
+_NOT_SHOWN = ("id", "row", "valid")
+_MAX_VALUES, _MAX_CHIP_CHARACTERS, _MAX_CHARACTERS = 8, 60, 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +32,10 @@ class Section:
 
 
 def render(sample: Sample) -> Section:
-    """Reads the sample, and draws its examples, its bad rows, and the features and steps of its batches."""
+    """Reads the sample, and shows its examples, its bad rows, and the features and steps of its batches."""
     cards, ranges = [], dict[str, list[float]]()
     for slots in sample:
-        cards.append(tag("article.card", _facts(slots[0]), _panels(slots)))
+        cards.append(_card(slots, sample.panels))
         for key, values in (item for slot in slots for item in slot.features.items()):
             ranges.setdefault(key, []).extend(_extremes(np.asarray(values)))
     listed = [member.rows for member in sample.members]
@@ -68,42 +69,59 @@ def write(path: str, sections: Sequence[Section]) -> None:
         file.write(f"<!doctype html>\n{page}\n".encode(errors="replace"))
 
 
-def _panels(slots: Sequence[Slot]) -> Iterator[Html]:
+def _card(slots: Sequence[Slot], panels: Sequence[Panel]) -> Html:
+    """Shows each feature once: in a family's panel if one applies, and else in a general one."""
+    slot, shown, parts = slots[0], set(_NOT_SHOWN), list[Html]()
+    for own in panels:
+        if (keys := set(own.shows(slot))) and not keys & shown:
+            shown |= keys
+            parts += own.render(slots)
+    for key in sorted(slot.features.keys() - shown, key=lambda key: (-np.size(slot.features[key]), key)):
+        parts += _general_panels(slots, key)
+    return tag("article.card", _chips(slot, shown), parts)
+
+
+def _general_panels(slots: Sequence[Slot], key: str) -> Iterator[Html]:
+    """Goes by feature info, and for a feature that no step describes by its shape and type."""
     slot = slots[0]
-    drawn = {"video", "audio", "masks"}
-    if video_panels.is_masked(slot):
-        yield from video_panels.masked_panels(slot)
-    elif not audio_panels.is_segmented(slot):
-        yield from video_panels.clip_panels(slots, "video")
-    if "audio" in slot.features:
-        yield from audio_panels.sound_panels(slot)
-    if (image := images.pictures(slot, "image")) is not None and image.ndim == 3:
-        drawn.add("image")
-        yield from image_panels.image_panels(slot, image)
-    if token_panels.is_sequence(slot):
-        drawn.add("images")
-        yield from token_panels.sequence_panels(slot)
-    for key in sorted(slot.features.keys() - drawn):  # Any pictures that a user's own steps have made.
+    info, values = slot.info(key), np.asarray(slot.features[key])
+    is_matrix = values.ndim == 2 and values.dtype.kind == "f" and min(values.shape) > _MAX_VALUES
+    if info.vocabulary is not None:
+        yield panel(key, token_panels.quotes(slot, key))
+    elif pixels.frame_axes(slot, key) is not None:
         yield from video_panels.clip_panels(slots, key)
+    elif info.modality in ("audio", "spectrogram") or is_matrix:
+        if f"{key}_waveform" in slot.notes:
+            yield audio_panels.waveform_panel(slot, key)
+        yield from audio_panels.spectrogram_panels(slot, key)
+    elif _is_long_text(values):
+        yield panel(key, (tag("blockquote", shorten(str(text), _MAX_CHARACTERS)) for text in values.flat if text))
 
 
-def _facts(slot: Slot) -> Html:
+def _is_long_text(values: np.ndarray) -> bool:
+    return values.dtype.kind in "OU" and sum(len(str(text)) for text in values.flat) > _MAX_CHIP_CHARACTERS
+
+
+def _chips(slot: Slot, shown: set[str]) -> Html:
     """Names the example, and lists its features that are small enough to read."""
     row, rows = int(slot.features["row"]), slot.member.rows
-    place = "line" if rows.layout.form in ("delimited", "json_lines") else "entry"
-    facts = {f"manifest {place}": str(rows.lines[row]), "row": str(row)}
+    texts = {f"manifest {rows.layout.unit}": str(rows.lines[row]), "row": str(row)}
     for key, values in sorted(slot.features.items()):
         if key == "label" and np.ndim(values) == 0 and isinstance(values, np.integer):
-            facts[key] = "none" if values < 0 else slot.class_name(int(values))
-        elif key not in _NOT_FACTS and np.ndim(values) <= 1 and np.size(values) <= _MOST_VALUES:
-            facts[key] = ", ".join(map(_value_text, np.ravel(values).tolist()))
-    chips = (tag("span.chip", f"{key} ", tag("b", text)) for key, text in facts.items())
+            texts[key] = "none" if values < 0 else slot.class_name(int(values))
+        elif (
+            key not in shown
+            and np.ndim(values) <= 1
+            and np.size(values) <= _MAX_VALUES
+            and not _is_long_text(np.asarray(values))
+        ):
+            texts[key] = ", ".join(map(_value_text, np.ravel(values).tolist()))
+    chips = (tag("span.chip", f"{key} ", tag("b", text)) for key, text in texts.items())
     return tag("div.facts", tag("h3", slot.features["id"]), chips)
 
 
 def _value_text(value: Any) -> str:
-    text = f"{value:.4g}" if isinstance(value, float) else str(value)
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _extremes(values: np.ndarray) -> list[float]:

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import inspect
 import itertools
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,47 +10,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core.features import FeatureInfo, Features
+from mmpre.core.plans import AudioPlan, VideoPlan
 from mmpre.core.steps import Example, Step
-from mmpre.errors import DataError
+from mmpre.errors import ConfigError, DataError
+from mmpre.jobs import families
+from mmpre.jobs.preview.slots import Panel, Slot
+from mmpre.ops.text import sequences
 from mmpre.pipeline.feed import Member
+from mmpre.pipeline.fingerprints import name_of
 from mmpre.pipeline.members import select, task_name
 from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Batch, Options, Stream
 
 _NOTE = "preview_"
 _BATCH_SIZE = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Slot:
-    """One valid slot of a batch.
-
-    Attributes:
-        features: What the model gets, without the batch axis.
-        notes: What the steps knew and the batch does not say. See `_take_notes`.
-        member: The rows and the recipe that it came from.
-    """
-
-    features: dict[str, Any]
-    notes: dict[str, Any]
-    member: Member
-
-    def shape(self, key: str) -> tuple[int, ...]:
-        """Returns a feature's shape, or () if it is absent."""
-        return np.shape(self.features.get(key, 0))
-
-    def settings(self, *names: str) -> dict[str, Any]:
-        """Returns the settings, defaults included, of the last step that has one of these names; or {}."""
-        for step in reversed([step for steps in self.member.recipe.steps.values() for step in steps]):
-            if isinstance(step, Step) and step.name in names:
-                parameters = inspect.signature(step.function).parameters
-                return {name: parameter.default for name, parameter in parameters.items()} | dict(step.settings)
-        return {}
-
-    def class_name(self, label: int) -> str:
-        """Returns the name of a label id, or else its number."""
-        names = self.member.rows.class_names
-        return names[label] if 0 <= label < len(names) and names[label] else f"class {label}"
+_MAX_VARYING_SAMPLES = 30 * 48_000
 
 
 class Sample:
@@ -63,6 +36,7 @@ class Sample:
         members: The rows and recipes that are read: one, or a mixture's.
         seed: The run's seed.
         steps: For each member, the names of the steps of each stage that has any.
+        panels: Those of every family.
         specs: The `tf.TensorSpec` of each feature of a batch.
         problems: The bad rows that reading has met so far, and why it gave up if it did.
     """
@@ -83,8 +57,8 @@ class Sample:
         self.name, self.seed, self._count = task_name(recipe), seed, count
         self.members = selection.read(manifest, root, labels)
         self.steps = {member.name: _step_names(member.recipe) for member in self.members}
-        for member in self.members:
-            _add_note_taking(member.recipe)
+        self.panels: list[Panel] = families.collect("preview", "PANELS")
+        self.members = [_taking_notes(member, self.panels) for member in self.members]
         # Batch steps mix examples, so they get a whole batch however few are shown.
         wanted = _BATCH_SIZE if self.members[0].recipe.steps["batch"] else min(count, _BATCH_SIZE)
         batch_size = min(wanted, sum(len(member.rows) for member in self.members))
@@ -116,34 +90,51 @@ class Sample:
 
 
 def _step_names(recipe: Recipe) -> dict[str, list[str]]:
-    facts = recipe.facts()
-    return {stage: json.loads(facts[f"recipe.{stage}"]) for stage, steps in recipe.steps.items() if steps}
+    return {stage: [name_of(step) for step in steps] for stage, steps in recipe.steps.items() if steps}
 
 
-def _add_note_taking(recipe: Recipe) -> None:
-    """Puts `_take_notes` around each tensor step. A step's draws depend on its own name alone, so none changes."""
-    notes = Step("take_notes", "tensor", None, _take_notes, {})
-    recipe.steps["tensor"] = [notes, *(each for step in recipe.steps["tensor"] for each in (step, notes))]
-    recipe.outputs.append(f"{_NOTE}*")
+def _taking_notes(member: Member, panels: Sequence[Panel]) -> Member:
+    """Takes notes around each tensor step. A step's random values depend on its own name alone, so none changes."""
+    features: Features = {}
+    recipe, tensor = member.recipe, []
+    for stage in ("plan", "pack", "decode", "tensor"):
+        for step in recipe.steps[stage]:
+            tensor += [_note_taker(features, panels), step] if stage == "tensor" else []
+            features = step.described(features) if isinstance(step, Step) else features
+    steps = {**recipe.steps, "tensor": (*tensor, _note_taker(features, panels))}
+    recipe = dataclasses.replace(recipe, steps=steps, outputs=(*recipe.outputs, f"{_NOTE}*"))
+    return dataclasses.replace(member, recipe=recipe)
 
 
-def _take_notes(example: Example) -> Example:
-    """Keeps the last `waveform`, `fps` and `sample_rate`, the `frames` decoded, and when each segment starts."""
-    notes: Example = {key: tf.convert_to_tensor(example[key]) for key in ("fps", "sample_rate") if key in example}
-    if "frames" in example and example["frames"].dtype == tf.int32:
-        notes["frames"] = example["frames"]
-    if "audio" in example:
-        shape, starts = example["audio"].shape, example.get("segment_first_samples")
-        if shape.rank == 1 or (shape.rank == 2 and starts is not None and shape[0] == starts.shape[0]):
-            notes["waveform"] = example["audio"]
-    for name, first, rate in [
-        ("picture_seconds", "segment_first_frames", "fps"),
-        ("sound_seconds", "segment_first_samples", "sample_rate"),
-    ]:
-        # Only once, as they count at the rates of the decode.
-        if _NOTE + name not in example and first in example and rate in example:
-            notes[name] = tf.cast(example[first], tf.float64) / tf.cast(example[rate], tf.float64)
-    return example | {_NOTE + key: value for key, value in notes.items() if value.shape.is_fully_defined()}
+def _note_taker(features: Features, panels: Sequence[Panel]) -> Step:
+    def take_notes(example: Example) -> Example:
+        notes = {key.removeprefix(_NOTE): value for key, value in example.items() if key.startswith(_NOTE)}
+        notes |= _general_notes(example, features)
+        for panel in panels:
+            notes |= panel.notes(example, notes) if panel.notes else {}
+        return example | {_NOTE + key: value for key, value in notes.items() if value.shape.is_fully_defined()}
+
+    return Step("take_notes", "tensor", None, take_notes, {})
+
+
+def _general_notes(example: Example, features: Features) -> Example:
+    """Keeps the numbers of a video's frames as `KEY_frames`, and audio's last waveform as `KEY_waveform`.
+
+    `KEY_rate` is that waveform's sample rate, and `KEY_length` counts its samples that are not padding.
+    """
+    notes: Example = {}
+    for key in example:
+        info, value = features.get(key) or FeatureInfo(key), example[key]
+        if info.modality == "video":
+            with contextlib.suppress(ConfigError):  # A user's own step may have decoded it, without a plan.
+                notes[f"{key}_frames"] = VideoPlan(example, key).frames
+        if info.modality == "audio" and value.shape.rank == 1 and value.dtype.is_floating:
+            size = value.shape[0] or _MAX_VARYING_SAMPLES
+            notes[f"{key}_waveform"] = sequences.trim_and_pad(value, size)
+            notes[f"{key}_length"] = tf.minimum(tf.size(value), size)
+            with contextlib.suppress(ConfigError):
+                notes[f"{key}_rate"] = tf.cast(info.rate or AudioPlan(example, key).sample_rate, tf.int32)
+    return notes
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ h4 { font-size: 13px; margin-bottom: 8px }
 h4 small { margin-left: 10px }
 small, figcaption, section > p, .target, .aside > p { color: var(--soft); font-size: 12px; font-weight: 400 }
 code, td:not(:last-child) { font: 12px/1.6 var(--mono) }
-img, video, svg { display: block; width: 100%; border-radius: 4px }
+img, video, audio, svg { display: block; width: 100%; border-radius: 4px }
 figure > img + img { margin-top: 3px }
 figcaption { text-align: center; font-size: 11px; margin-top: 2px }
 header, nav, .facts, .target, .inline { display: flex; flex-wrap: wrap; align-items: center; gap: 6px }
@@ -39,6 +39,7 @@ section + section { margin-top: 56px }
 .panel { margin-top: 16px }
 .grid { display: grid; gap: 4px }
 .beside { display: grid; grid-template-columns: 240px minmax(0, 1fr); gap: 20px; align-items: start }
+.spectra img { max-height: 200px }
 .still { max-width: 448px }
 .wall { margin: 0 0 10px 140px }
 .strip { display: grid; grid-template-columns: 130px minmax(0, 1fr); gap: 10px; align-items: center; margin-top: 4px;
@@ -57,7 +58,8 @@ svg text.name { fill: #fff; paint-order: stroke; stroke-linejoin: round; font-we
 .legend i { display: inline-block; width: 10px; height: 10px; border-radius: 3px; margin-right: 6px }
 .legend b { margin: 0 14px 0 6px }
 .inline { margin-left: 140px; font-size: 12px }
-blockquote { margin-bottom: 12px; padding-left: 12px; border-left: 3px solid #ff2d87; font-size: 18px }
+blockquote { margin-bottom: 12px; padding-left: 12px; border-left: 3px solid #ff2d87; font-size: 18px;
+  white-space: pre-wrap }
 .runs { display: flex; height: 22px; border-radius: 4px; overflow: hidden }
 .conversation, .crops { display: flex; flex-wrap: wrap; gap: 12px 20px; align-items: start }
 .crops, .crops > div { max-width: 100% }

@@ -29,12 +29,12 @@ def _remedies(profile: Profile) -> Iterator[tuple[float, str]]:
         else:
             remedy = "cache frames, with `mmpre cache --media frames`, and compare with --cache_dir."
         yield share, f"Decoding is {share:.0%}: {remedy}"
-    if (share := profile.share("plan", "probe_clip")) >= _LARGE and not profile.cache:
+    if (share := sum(profile.share("plan", step) for step in profile.probes)) >= _LARGE and not profile.cache:
         yield share, f"Indexing files is {share:.0%}: `mmpre cache` stores each file's index."
     if (share := profile.share(STACK)) >= _LARGE / 2 and profile.can_compact:
         yield share, f"Finishing and stacking are {share:.0%}: --compact (compact=True) leaves the rest to the device."
     for stage in ("plan", "pack", "tensor", "batch"):
-        for step in profile.stages.get(stage, {}).keys() - {"probe_clip"}:
+        for step in profile.stages.get(stage, {}).keys() - profile.probes:
             if (share := profile.share(stage, step)) >= _LARGE:
                 remedy = f"try cheaper settings (--gin '{step}.NAME=VALUE'), or another step in recipe.{stage}."
                 yield share, f"The step {step} is {share:.0%}: {remedy}"
@@ -70,7 +70,9 @@ def as_json(profile: Profile) -> dict[str, Any]:
         stage: {"cpu_seconds_per_example": sum(steps.values()), "share": profile.share(stage), "steps": steps}
         for stage, steps in profile.stages.items()
     }
-    facts = {key: value for key, value in dataclasses.asdict(profile).items() if not isinstance(value, bool)}
+    facts = {
+        key: value for key, value in dataclasses.asdict(profile).items() if not isinstance(value, bool | frozenset)
+    }
     return {"version": _VERSION, "examples_per_second": profile.examples / profile.seconds, **facts} | {
         "stages": stages,
         "advice": advice(profile),

@@ -17,6 +17,7 @@ import psutil
 
 from mmpre import startup
 from mmpre.core import kernels
+from mmpre.core.features import openings
 from mmpre.errors import DataError
 from mmpre.jobs.profile.step_costs import StepCost, try_steps
 from mmpre.jobs.terminal import each_message_once
@@ -28,7 +29,7 @@ from mmpre.pipeline.stream import Options, Stream
 STACK, OVERHEAD = "stack", "overhead"
 
 _WARM_UP_BATCHES = 2  # Besides those that the threads start on together.
-_LEAST_BATCHES = 2
+_MIN_BATCHES = 2
 _TRIAL_ROWS = 6
 _ORDER = ("plan", "pack", "decode", "tensor", STACK, "batch", OVERHEAD)
 
@@ -48,7 +49,8 @@ class Profile:
         peak_bytes: The process's largest resident memory.
         batch_bytes: One batch's size.
         cache: The `--media` of the cache that was read, or "".
-        reads_clips: Whether the recipe decodes video.
+        reads_clips: Whether the recipe decodes video or audio.
+        probes: The steps that index clips.
         can_compact: Whether it could leave its last step to the device, and does not.
     """
 
@@ -69,6 +71,7 @@ class Profile:
     batch_bytes: int
     cache: str
     reads_clips: bool
+    probes: frozenset[str]
     can_compact: bool
 
     def share(self, stage: str, step: str | None = None) -> float:
@@ -112,6 +115,7 @@ def profile(
     trial = feed.by_chunks(lambda some: {key: x[list(some)] for key, x in columns.items()}, range(_TRIAL_ROWS), 1)
     costs = try_steps(member.recipe, stream.programs[0].finishes, trial, batch_size)
     by_kernel = {name: spent / run.examples for name, spent in run.kernel_seconds.items()}
+    opened = openings(member.recipe.features).values()
     task = selection.tasks[member.name]
     return Profile(
         recipe=task_name(recipe),
@@ -130,7 +134,8 @@ def profile(
         peak_bytes=max(peak_bytes, start_bytes),
         batch_bytes=run.batch_bytes,
         cache=caches.find(cache_dir, task, member.recipe.split).details["media"] if cache_dir else "",
-        reads_clips="decode_frames" in by_kernel,
+        reads_clips=bool(opened),
+        probes=frozenset(opening.step for opening in opened),
         can_compact=not compact and batching.can_be_compact(member.recipe, stream.programs[0]),
     )
 
@@ -150,7 +155,7 @@ class _Run:
             self._read()
         skipped, started, cpu_started = self._stream.skipped, time.monotonic(), time.process_time()
         with kernels.timed() as self.kernel_seconds:
-            while self.slots < _LEAST_BATCHES * self._batch_size or time.monotonic() < started + seconds:
+            while self.slots < _MIN_BATCHES * self._batch_size or time.monotonic() < started + seconds:
                 self.examples += self._read()
                 self.slots += self._batch_size
         self.seconds, self.cpu_seconds = time.monotonic() - started, time.process_time() - cpu_started

@@ -6,18 +6,20 @@ import dataclasses
 import itertools
 import json
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 
 import numpy as np
 import seqio
 
 from mmpre import startup, storage
+from mmpre.core.features import openings
 from mmpre.core.rejection import Rejection
 from mmpre.errors import ConfigError, MediaError, check_choice
 from mmpre.jobs.requests import Request
 from mmpre.pipeline import caches
 from mmpre.records import media_encoder, stored_media
 from mmpre.records.encodings import FRAME_TAIL_BYTES, checksum, frame_example
+from mmpre.records.media_encoder import ClipFormat
 from mmpre.records.shards import Record, ShardSet
 
 # Enough shards to share among workers, yet few enough for a stream to read all their indexes at its start.
@@ -29,7 +31,7 @@ class Cache:
     """The job that writes a cache.
 
     Attributes:
-        media: "original" keeps the encoded bytes; "frames" keeps JPEG frames and decoded sound. Images are always kept
+        media: "original" keeps the encoded bytes; "frames" keeps JPEG frames and decoded audio. Images are always kept
             as they are.
         quality: Of the JPEG frames, 1..100.
         short_side: Frames larger than this are shrunk to it.
@@ -53,6 +55,7 @@ class Cache:
         facts = {"--media": self.media, **own_facts, **caches.row_facts(rows), **caches.class_facts(rows.class_names)}
         if self.media == "frames":
             facts |= {"--quality": str(self.quality), "--short_side": str(self.short_side)}
+            caches.warn_if_enlarged(self.request.member, self.short_side)
         details = {"media": self.media, "recipe_facts": list(own_facts), **caches.describe_rows(rows)}
         shard_records = int(np.clip(len(rows) // _WANTED_SHARDS, _MIN_SHARD_RECORDS, _MAX_SHARD_RECORDS))
         folder = storage.join(out, self.request.task)
@@ -65,15 +68,15 @@ class Cache:
         return None
 
     def records(self, numbers: Sequence[range]) -> Generator[Record, None, None]:
-        form = None
-        if (probe := caches.probe_settings(self.request.member.recipe)) is not None:
-            rate = probe["sample_rate"] or 0
-            form = media_encoder.ClipForm(self.media, self.quality, self.short_side, rate, probe["template"])
+        formats = {
+            column: ClipFormat(self.media, self.quality, self.short_side, opening.sample_rate or 0, opening.template)
+            for column, opening in openings(self.request.member.recipe.features).items()
+        }
         threads = startup.default_threads()
         pool = concurrent.futures.ThreadPoolExecutor(threads)
         try:
             # Submitting only a few rows ahead keeps memory flat.
-            submitted = (pool.submit(self._record, row, form) for each in numbers for row in each)
+            submitted = (pool.submit(self._record, row, formats) for each in numbers for row in each)
             running = collections.deque(itertools.islice(submitted, 2 * threads))
             while running:
                 record = running.popleft().result()
@@ -82,14 +85,14 @@ class Cache:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _record(self, row: int, form: media_encoder.ClipForm | None) -> Record:
+    def _record(self, row: int, formats: Mapping[str, ClipFormat]) -> Record:
         rows = self.request.member.rows
         columns, files, causes = rows.cells(row), [], []
         for name, path in rows.files(row):
             try:
-                if form is not None and (name == "path" or rows.media[name] != "image"):
+                if name in formats:
                     times = (columns.get(key, math.nan) for key in ("start_seconds", "end_seconds"))
-                    files.append(media_encoder.store_clip(path, next(times), next(times), form))
+                    files.append(media_encoder.store_clip(path, next(times), next(times), formats[name]))
                 else:
                     files.append(media_encoder.store_bytes(path))
             except MediaError as error:
