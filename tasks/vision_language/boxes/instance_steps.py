@@ -1,7 +1,4 @@
-"""The steps of `image_boxes`: an image on a padded canvas, with its objects' boxes, labels and masks.
-
-EXIF orientation is ignored, as COCO's annotations ignore it.
-"""
+"""The steps of `image_boxes`: an image on a padded canvas, with its objects' boxes, labels and masks."""
 
 import json
 from collections.abc import Sequence
@@ -17,6 +14,7 @@ from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, DataError, check_choice
+from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops import decoding
 from mmpre.ops.image import coco_masks, image_sizes
 from mmpre.ops.image.geometry import height_and_width
@@ -49,23 +47,30 @@ def jitter_scale(
     max_scale: float = 2.0,
     cover_probability: float = 0.0,
     shrink_both_sides: bool = True,
+    orient: bool | None = None,
 ) -> Example:
     """Reads the image's header, and plans its place on a canvas of `size` as `image_info`.
 
     In training, if `enabled`, the scale and the cut are random (see `ScaleJitter`). Otherwise the whole image fits.
+    `orient` says whether the annotations are for the image as its EXIF orientation turns it. With None, the size that
+    they state decides.
     """
     size = height_and_width(size)
     jitter = padded_resize.ScaleJitter(min_scale, max_scale, cover_probability, shrink_both_sides)
-    sizes, error = image_sizes.probe_sizes(example["path"], error_of(example), orient=False)
-    source = tf.concat([sizes, [[1, 1]]], axis=0)[0]  # A bad row has no size of its own.
     stated = tf.cast([example["height"], example["width"]], tf.int32)
-    message = "the image is {}x{}, but its annotations are for one of {}x{}. Use the images that they were made for."
+    source, upright, error = image_sizes.probe_annotated(
+        example["path"], error_of(example), stated, orient=orient, setting="jitter_scale.orient"
+    )
+    message = (
+        "the image is {}x{}, but its annotations are for one of {}x{}. Use the images that they were made for. If the "
+        "sides are swapped, check its EXIF orientation and jitter_scale.orient."
+    )
     sides = source[1], source[0], stated[1], stated[0]
     differs = tf.reduce_any((stated > 0) & (stated != source))
     example = reject({**example, "error": error}, differs, message, *sides, kind="bad_annotation")
     random = (jitter, jitter.draw(seed)) if training and enabled else ()
     info, scale = padded_resize.plan_resize(source, size, *random)
-    return {**ImagePlan(example).resize_to(size), "image_info": info, "scale": scale}
+    return {**ImagePlan(example).resize_to(size), "image_info": info, "scale": scale, "upright": upright}
 
 
 @step("plan")
@@ -104,9 +109,11 @@ def _read_objects(error: str, text: str, size: np.ndarray) -> tuple[np.ndarray, 
 
 
 @step("decode", describe=lambda *_: {"image": FeatureInfo("image", "hwc", column="path")})
-def decode_annotated_image(example: Example) -> Example:
-    """Reads the whole `image` as uint8 [h, w, 3]."""
-    image, error = decoding.decode_image(example["path"], error_of(example), orient=False)
+def decode_annotated_image(example: Example, *, alpha: str = "white") -> Example:
+    """Reads the whole `image` as uint8 [h, w, 3]. `alpha` is "white" or "drop", as for `mmpre.media.read_image`."""
+    check_choice("alpha", alpha, ALPHA_CHOICES)
+    upright = example.get("upright", False)
+    image, error = decoding.decode_image(example["path"], error_of(example), orient=upright, alpha=alpha)
     return {**example, "image": image, "error": error}
 
 

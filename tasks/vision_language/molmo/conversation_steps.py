@@ -20,6 +20,7 @@ from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, configurable, error_of, reject, step
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.media import images
+from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops.image import image_sizes
 from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.text.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
@@ -230,17 +231,20 @@ def decode_crops(
     mean: PerChannel = CLIP_MEAN,
     std: PerChannel = CLIP_STD,
     pad_value: float = 0.0,
+    alpha: str = "white",
 ) -> Example:
     """Decodes the planned images into `images` [K, patches, values] and `image_masks` [K, patches], padded with -1.
 
     `pad_value`, in 0..1, fills the part of a crop that its image does not cover, and is normalised like the pixels.
+    `alpha` is "white" or "drop", as for `mmpre.media.read_image`.
     """
+    check_choice("alpha", alpha, ALPHA_CHOICES)
     require_after(example, "cut_tokens", "fit_sequence")
     crops = example["image_input_idx"].shape[0]
     patches, values = layout.crop_shape
     returns = [tf.TensorSpec(shape, tf.float32) for shape in ([crops, patches, values], [crops, patches])]
     plan = error_of(example), example["image_paths"], example["orient"], example["image_sizes"]
-    settings = layout.description, crops, *canvas_colors(mean, std, pad_value)
+    settings = layout.description, crops, alpha, *canvas_colors(mean, std, pad_value)
     pixels, masks, failures = _decode_crops(*plan, *settings, returns=[*returns, tf.TensorSpec([None], tf.string)])
     example = {**example, "images": pixels, "image_masks": masks}
     if "image_owners" in example:
@@ -251,7 +255,14 @@ def decode_crops(
 
 @kernel("decode_crops")
 def _decode_crops(
-    error: str, paths: np.ndarray, orients: np.ndarray, sizes: np.ndarray, layout: str, room: int, *colors: np.ndarray
+    error: str,
+    paths: np.ndarray,
+    orients: np.ndarray,
+    sizes: np.ndarray,
+    layout: str,
+    room: int,
+    alpha: str,
+    *colors: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the crops, their masks, and for each image why it could not be read, or ""."""
     crops = layout_from(layout)
@@ -262,7 +273,7 @@ def _decode_crops(
     for path, orient, (height, width) in planned:
         own = slice(filled, filled + crops.count_crops(crops.select_tiling((height, width))))
         try:
-            image = images.read_image(path, orient=orient)
+            image = images.read_image(path, orient=orient, alpha=alpha)
             if image.shape[:2] != (height, width):
                 raise MediaError(path, "is corrupt: its size is not the one in its header. Save it again.", "corrupt")
             crops.write_crops(pixels[own], image, *colors)

@@ -99,3 +99,28 @@ def test_coco_at_full_size(shared):
     for box, mask in zip(batch["boxes"][batch["object_valid"]], batch["masks"][batch["object_valid"]], strict=True):
         top, left, bottom, right = np.maximum(box / 4 + [-1, -1, 2, 2], 0).astype(int)
         assert mask[top:bottom, left:right].sum() == mask.sum() > 0
+
+
+@pytest.mark.parametrize(("orientation", "turn"), [(6, Image.Transpose.ROTATE_90), (3, Image.Transpose.ROTATE_180)])
+def test_annotations_for_the_upright_image(tmp_path, caplog, monkeypatch, orientation, turn):
+    monkeypatch.setattr("mmpre.media.orientation._warned", set())
+    manifest = write_coco(tmp_path)
+    [expected] = load(manifest, batch_size=1)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.open(tmp_path / "a.png").transpose(turn).save(tmp_path / "a.png", exif=exif)
+    [batch] = load(manifest, batch_size=1)
+    assert ("a.png: has EXIF orientation" in caplog.text) == (orientation == 3)
+    if orientation == 3:  # Sizes cannot tell, so it is read as stored.
+        assert (batch["image"] != expected["image"]).any()
+        [batch] = load(manifest, "jitter_scale.orient = True", batch_size=1)
+    for key in ("image", "boxes", "masks"):
+        np.testing.assert_array_equal(batch[key], expected[key])
+
+
+@pytest.mark.parametrize(("bindings", "level"), [([], 1), (["decode_annotated_image.alpha = 'drop'"], 0)])
+def test_transparency(tmp_path, bindings, level):
+    manifest = write_coco(tmp_path)
+    Image.new("RGBA", (200, 120)).save(tmp_path / "a.png")
+    [batch] = load(manifest, *bindings, batch_size=1)
+    np.testing.assert_allclose(unnormalize(batch["image"][0, 48, 64], CLIP_MEAN, CLIP_STD), level, atol=1e-5)

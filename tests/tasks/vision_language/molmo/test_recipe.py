@@ -87,6 +87,15 @@ def test_exif_orientation_is_followed(folder):
     np.testing.assert_array_equal(*batch["images"])
 
 
+@pytest.mark.parametrize(("bindings", "colour"), [([], "white"), (["decode_crops.alpha = 'drop'"], "black")])
+def test_transparency(folder, bindings, colour):
+    Image.new("RGBA", (20, 20)).save(folder / "clear.png")
+    Image.new("RGB", (20, 20), colour).save(folder / "plain.png")
+    [batch] = load(folder, [{**ROWS[0], "path": name} for name in ("clear.png", "plain.png")], *bindings)
+    assert batch["valid"].all()
+    np.testing.assert_array_equal(*batch["images"])
+
+
 def test_bad_rows_are_named_and_long_answers_are_cut(folder, caplog):
     causes = {
         "absent.png": {"path": "absent.png", "caption": "a"},
