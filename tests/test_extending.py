@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -11,9 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io.wavfile
+import seqio
 
+import mmpre
+from mmpre.cli.main import main
 from mmpre.media.synthetic import write_video
 from mmpre.ops.text.vocabularies import write_byte_tokenizer
+from tests.clips import assert_same_batches
 
 PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
 FILES = {name: text for text, name in re.findall(r"```\w+\n(# (\w+\.\w+).*?)```", PAGE, re.DOTALL)}
@@ -64,7 +71,39 @@ def python(folder, *words):
     return done, [line for line in done.stderr.splitlines() if line.strip() and not re.match(r"\w+: +\d+%\|", line)]
 
 
-def test_the_tutorial_takes_under_40_lines():
+def test_a_family_of_your_own_works_in_every_command(tmp_path, monkeypatch, capsys):
+    own = ("birds.py", "birds.gin", "listen.py")
+    assert sum(len(FILES[name].splitlines()) for name in own) < 60
+    for name in own:
+        (tmp_path / name).write_text(FILES[name])
+    for name, amplitude in {"owl/a": 8000, "owl/b": 0, "wren/c": 16000}.items():
+        path = tmp_path / "calls" / f"{name}.wav"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scipy.io.wavfile.write(path, 8000, (amplitude * np.sin(np.arange(12_000))).astype(np.int16))
+        path.with_suffix(".json").write_text(json.dumps({"site": f"<site {name[-1]}>"}))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        lines = re.findall(r"^mmpre (.* birds .*)", PAGE, re.MULTILINE)
+        assert [main(shlex.split(line)) for line in lines] == [1, 0, 0]
+        assert "b.wav\n    the recorder at <site b> heard nothing. Remove the file." in capsys.readouterr().out
+        page = (tmp_path / "birds.html").read_text()
+        assert "&lt;site c&gt;" in page and "<img" in page
+        runpy.run_path("listen.py")
+        assert capsys.readouterr().out.startswith("(3, 64, 161) 2 ['<site ")
+
+        (live,) = mmpre.load("birds", manifest="calls", batch_size=3, shuffle=False)
+        np.testing.assert_allclose(live["level"][[0, 2]], [8000 / 32768, 16000 / 32768], rtol=0.05)
+        assert live["label"][[0, 2]].tolist() == [0, 1] and live["audio_mask"][0].sum() == 120
+        assert main(["export", "birds", "--manifest", "calls", "--out", "export"]) == 0
+        shutil.rmtree("calls")
+        assert_same_batches(mmpre.load("birds", cache_dir="cache", batch_size=3, shuffle=False), [live])
+        assert_same_batches(mmpre.read("export", batch_size=3, shuffle=False), [live])
+    finally:
+        seqio.TaskRegistry.remove("birds")
+
+
+def test_the_tensorflow_tutorial_takes_under_40_lines():
     assert sum(len(FILES[name].splitlines()) for name in ("my_task.py", "my_task.gin", "train.py")) < 40
 
 
@@ -74,7 +113,7 @@ def test_the_command_imports_the_module_and_prints_no_noise(folder):
     with open(folder / "clips.csv", "a") as file:
         file.write("damaged.mp4,0\n")
     # As the installed script does, -P keeps the working folder off the path.
-    done, noise = python(folder, "-P", "-m", *shlex.split(re.search(r"```sh\n(.*)", PAGE)[1]))
+    done, noise = python(folder, "-P", "-m", *shlex.split(re.search(r"```sh\n(.* my_task .*)", PAGE)[1]))
     assert (done.returncode, noise) == (1, [])
     assert "clips.csv:3: error [rejected] dark.mp4\n    its mean level is only 0.00. Remove the row." in done.stdout
     assert "clips.csv:4: error [corrupt] damaged.mp4" in done.stdout

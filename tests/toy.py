@@ -29,6 +29,11 @@ def toy_decode(example):
     return {**example, "large": tf.fill([20_000], tf.cast(example["row"], tf.int32) + 1)}
 
 
+@mmpre.host_step("tensor", outputs={"draw": None})
+def toy_shake(example, *, rng, most=1.0):
+    return {"draw": example["draw"] + rng.uniform(0, most)}
+
+
 def write_recipe(folder: Path, extra: str = "") -> Path:
     path = folder / "toy.gin"
     path.write_text(RECIPE + extra)

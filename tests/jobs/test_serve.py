@@ -56,6 +56,9 @@ def test_workers_give_the_local_batches_though_one_joins_and_one_dies(address, t
         recipe = toy.write_recipe(tmp_path)
         assert_same_batches(mmpre.load(recipe, service=address, **mixed), mmpre.load(recipe, **mixed))
 
+        hosted = {"bindings": ["recipe.tensor = [@toy_shake]", "toy_shake.most = 2"], "bad": [3]}
+        assert_same_batches(toy.load(tmp_path, 16, service=address, **hosted), toy.load(tmp_path, 16, **hosted))
+
         expected = toy.valid_examples(toy.load(tmp_path, 200))
         stream = toy.load(tmp_path, 200, service=address)
         head = toy.valid_examples(itertools.islice(stream, 5))
