@@ -11,6 +11,9 @@ from mmpre.core import buffers
 from mmpre.core.kernels import kernel
 from mmpre.errors import DataError, MediaError
 from mmpre.media import images
+from mmpre.media.blobs import Blob
+from mmpre.media.locators import find_blob
+from mmpre.media.orientation import annotated_view
 from mmpre.ops.decoding import read_or_placeholder
 from mmpre.ops.image import coco_masks
 from mmpre.ops.text import vocabularies
@@ -60,9 +63,18 @@ def tokenize(
 
 
 def read_letterboxed(
-    path: Any, error: Any, *, mask_path: Any, segmentation: Any, annotated_size: Any, size: int, warp_mask: bool
+    path: Any,
+    error: Any,
+    *,
+    mask_path: Any,
+    segmentation: Any,
+    annotated_size: Any,
+    size: int,
+    warp_mask: bool,
+    orient: bool | None,
+    alpha: str,
 ) -> tuple[Letterboxed, tf.Tensor]:
-    """Reads an image, ignoring its EXIF orientation, and its mask. Returns them letterboxed, and the error.
+    """Reads an image and its mask. Returns them letterboxed, and the error.
 
     Args:
         path: The image file.
@@ -72,6 +84,8 @@ def read_letterboxed(
         annotated_size: The (height, width) that the image must have; or negative, for any.
         size: The square's side.
         warp_mask: Whether to letterbox the mask too, or to encode it as it is.
+        orient: As for `annotated_view`. If True, a mask file follows its own EXIF orientation too.
+        alpha: As for `read_image`.
     """
     specs = Letterboxed(
         image=tf.TensorSpec([size, size, 3], tf.uint8),
@@ -80,7 +94,8 @@ def read_letterboxed(
         original_size=tf.TensorSpec([2], tf.int32),
     )
     height, width = annotated_size
-    *parts, error = _read(error, path, mask_path, segmentation, height, width, size, warp_mask, returns=[*specs, _TEXT])
+    settings = size, warp_mask, orient is None, bool(orient), alpha
+    *parts, error = _read(error, path, mask_path, segmentation, height, width, *settings, returns=[*specs, _TEXT])
     return Letterboxed(*parts), error
 
 
@@ -98,7 +113,17 @@ def _tokenize(text: str, description: str, length: int, rows: int, start: float)
 
 @kernel("read_letterboxed")
 def _read(
-    error: str, path: str, mask_path: str, segmentation: str, height: int, width: int, size: int, warp_mask: bool
+    error: str,
+    path: str,
+    mask_path: str,
+    segmentation: str,
+    height: int,
+    width: int,
+    size: int,
+    warp_mask: bool,
+    by_size: bool,
+    orient: bool,
+    alpha: str,
 ) -> tuple[Any, ...]:
     def square(image: np.ndarray, mask: np.ndarray) -> Letterboxed:
         return Letterboxed(
@@ -109,11 +134,17 @@ def _read(
         )
 
     def read() -> Letterboxed:
-        image = images.read_image(path, orient=False)
+        found = find_blob(path)
+        blob = Blob.from_bytes(found.read(), found.name)  # One request serves the header and the pixels.
+        stated = (height, width)
+        if mask_path:
+            mask = images.read_mask(mask_path, orient=orient)
+            stated = (mask.shape[0], mask.shape[1])
+        _, turned = annotated_view(blob, stated, None if by_size else orient, "decode_letterboxed.orient")
+        image = images.read_image(blob, orient=turned, alpha=alpha)
         if min(height, width) > 0:
             _check_size(path, image, (height, width), "its annotation")
         if mask_path:
-            mask = images.read_mask(mask_path)
             _check_size(path, image, mask.shape, f"its mask {mask_path}")
         try:
             if not mask_path:
@@ -131,7 +162,8 @@ def _read(
 def _check_size(path: str, image: np.ndarray, size: tuple[int, ...], owner: str) -> None:
     if image.shape[:2] != size:
         cause = (
-            f"it is {image.shape[1]}x{image.shape[0]} (width x height, as stored, whatever its EXIF orientation), but "
-            f"{owner} is for {size[1]}x{size[0]}. Use the image that was annotated."
+            f"it is {image.shape[1]}x{image.shape[0]} (width x height), but "
+            f"{owner} is for {size[1]}x{size[0]}. Use the image that was annotated. If the sides are swapped, "
+            "check its EXIF orientation and decode_letterboxed.orient."
         )
         raise MediaError(path, cause, "bad_annotation")

@@ -9,7 +9,8 @@ from mmpre.core.features import FeatureInfo, Features
 from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, fingerprinted, step
-from mmpre.errors import ConfigError
+from mmpre.errors import ConfigError, check_choice
+from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops.text import vocabularies
 from mmpre.preprocessors.descriptions import Settings
 
@@ -60,13 +61,19 @@ def tokenize_sentences(
 
 
 @step("decode", describe=lambda *_: {"image": FeatureInfo("image", "hwc", column="path")})
-def decode_letterboxed(example: Example, *, training: bool, size: int = 416) -> Example:
-    """Adds `image`, uint8 [size, size, 3]: the image scaled to fit and centred. EXIF orientation is ignored.
+def decode_letterboxed(
+    example: Example, *, training: bool, size: int = 416, orient: bool | None = None, alpha: str = "white"
+) -> Example:
+    """Adds `image`, uint8 [size, size, 3]: the image scaled to fit and centred.
 
     In training `mask` becomes float32 [size, size], warped alike. Evaluation gets the mask at its own size instead, as
     the string `mask_rle`, with `original_size` (height, width) and `inverse` [2, 3], from the square to the image.
+
+    `orient` says whether the masks are for the image as its EXIF orientation turns it. With None, their size decides.
+    `alpha` is "white" or "drop", as for `mmpre.media.read_image`.
     """
     check_counts(size=size)
+    check_choice("alpha", alpha, ALPHA_CHOICES)
     boxed, error = referring.read_letterboxed(
         example["path"],
         error_of(example),
@@ -75,6 +82,8 @@ def decode_letterboxed(example: Example, *, training: bool, size: int = 416) -> 
         annotated_size=(example.get("height", -1), example.get("width", -1)),
         size=size,
         warp_mask=training,
+        orient=orient,
+        alpha=alpha,
     )
     example = {key: value for key, value in example.items() if key != "mask"} | {"image": boxed.image, "error": error}
     if training:

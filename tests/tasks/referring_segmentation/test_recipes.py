@@ -94,3 +94,19 @@ def test_true_coco_masks_survive_the_warp_there_and_back(shared, folder, tmp_pat
     score = MaskIoU.from_model_output((warped["mask"] - 0.5) * 10, **batch)
     assert score.count == len(refs) // 2 > 10
     assert score.compute()["pr@90"] == 1
+
+
+def test_a_mask_may_be_for_the_upright_image_and_transparency_is_white(folder, tmp_path, caplog):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    clear_left = Image.new("RGBA", (52, 26), "black")
+    clear_left.paste((0, 0, 0, 0), (0, 0, 26, 26))
+    clear_left.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.png", exif=exif)
+    rows = [{"path": "a.png", "mask": str(folder / "mask.png"), "sentence": "left"}]
+    (manifest := tmp_path / "rows.json").write_text(json.dumps(rows))
+    [batch], [expected] = load(folder, "validation", manifest=manifest), load(folder, "validation")
+    np.testing.assert_array_equal(batch["image"][0], expected["image"][0])
+    assert "EXIF" not in caplog.text
+    bindings = [f"TOKENIZER='clip-{folder}'", "decode_letterboxed.alpha='drop'", "decode_letterboxed.orient=True"]
+    [dropped] = load(folder, "validation", manifest=manifest, bindings=bindings)
+    assert (dropped["image"][0, :, 208, 100] == expected["image"][0, :, 208, 300]).all()
