@@ -1,8 +1,13 @@
-"""Arrow columns to and from NumPy. It avoids `pyarrow.compute`, which is slow to import."""
+"""Arrow columns to and from NumPy.
+
+This goes through buffers, since `pyarrow.array` and `to_numpy` import pandas wherever it is installed, which takes
+seconds.
+"""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -13,21 +18,34 @@ Column = Any  # An Array or a ChunkedArray.
 _DIGEST_ROWS = 1 << 16
 
 
-def from_numpy(values: np.ndarray, dtype: Any = None, depth: int | None = None) -> pa.Array:
-    """Returns a column of numbers, or of objects: text, or lists `depth` deep of `dtype` (by default of text)."""
+def from_numpy(values: np.ndarray, dtype: Any = object, depth: int | None = None) -> pa.Array:
+    """Returns a column of numbers, or of objects: text, or lists `depth` deep of `dtype`."""
     if values.dtype != object:
-        return pa.array(values)
-    kind = pa.large_string() if np.dtype(dtype or object) == object else pa.from_numpy_dtype(np.dtype(dtype))
-    for _ in range(int(len(values) > 0 and isinstance(values[0], list)) if depth is None else depth):
-        kind = pa.large_list(kind)
-    return pa.array(values, kind)
+        data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
+    depth = int(len(values) > 0 and isinstance(values[0], list)) if depth is None else depth
+    if depth:
+        inner = np.fromiter(itertools.chain.from_iterable(values), dtype if depth == 1 else object)
+        return as_lists(values, from_numpy(inner, dtype, depth - 1))
+    joined = "".join(values)
+    offsets = _offsets(values if joined.isascii() else map(str.encode, values))
+    return pa.Array.from_buffers(pa.large_string(), len(values), [None, offsets, pa.py_buffer(joined.encode())])
+
+
+def as_lists(lists: Collection[Sized], values: pa.Array) -> pa.Array:
+    """Returns `values` cut into lists that are as long as these."""
+    return pa.Array.from_buffers(pa.large_list(values.type), len(lists), [None, _offsets(lists)], children=[values])
+
+
+def _offsets(parts: Iterable[Sized]) -> pa.Buffer:
+    return pa.py_buffer(np.fromiter(itertools.chain([0], map(len, parts)), np.int64).cumsum())
 
 
 def to_numpy(column: Column) -> np.ndarray:
     """Returns a 1-D array, in which text and lists are Python objects."""
-    if _is_list(column.type):
-        return np.fromiter(column.to_pylist(), object, len(column))
-    return column.to_numpy(zero_copy_only=False)
+    if isinstance(column, pa.NumericArray):
+        return np.from_dlpack(column)
+    return np.fromiter(column.to_pylist(), object if _is_list(column.type) else dtype_of(column.type), len(column))
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -46,7 +64,7 @@ def dtype_of(kind: pa.DataType) -> np.dtype:
 def take(column: Column, rows: list[int]) -> Any:
     """Returns the values in these rows. Arrow's own `take` would first join a column's chunks in memory."""
     if isinstance(column, pa.NumericArray):
-        return column.to_numpy()[rows]
+        return to_numpy(column)[rows]
     return [column[row].as_py() for row in rows]
 
 
@@ -55,7 +73,7 @@ def longest(column: Column) -> tuple[int, ...]:
     if not _is_list(column.type):
         return ()
     chunks = getattr(column, "chunks", [column]) or [pa.array([], column.type)]
-    shapes = [(np.diff(chunk.offsets.to_numpy()).max(initial=1), *longest(chunk.values)) for chunk in chunks]
+    shapes = [(np.diff(to_numpy(chunk.offsets)).max(initial=1), *longest(chunk.values)) for chunk in chunks]
     return tuple(np.max(shapes, axis=0).tolist())
 
 

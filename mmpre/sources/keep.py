@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mmpre.sources import arrays
+
 # What the pipeline puts into examples and batches by itself.
 PIPELINE_KEYS = frozenset(
     ["id", "row", "valid", "error", "seed", "epoch", "slot", "member", "dropped", "position", "more_paths"]
@@ -73,12 +75,11 @@ def as_column(cells: Sequence[Any]) -> pa.Array:
     """
     if any(isinstance(cell, list) for cell in cells):
         lists = [cell if isinstance(cell, list) else [] if _is_missing(cell) else [cell] for cell in cells]
-        offsets = np.cumsum([0, *map(len, lists)])
-        return pa.LargeListArray.from_arrays(offsets, as_column(list(itertools.chain.from_iterable(lists))))
+        return arrays.as_lists(lists, as_column(list(itertools.chain.from_iterable(lists))))
     present = [cell for cell in cells if not _is_missing(cell)]
     if dtype := _number_type(present, len(present) < len(cells)):
-        return pa.array(np.array([math.nan if _is_missing(cell) else cell for cell in cells], dtype))
-    return pa.array(map(_as_text, cells), pa.large_string(), size=len(cells))
+        return arrays.from_numpy(np.array([math.nan if _is_missing(cell) else cell for cell in cells], dtype))
+    return arrays.from_numpy(np.fromiter(map(_as_text, cells), object))
 
 
 def _is_missing(cell: Any) -> bool:

@@ -54,10 +54,6 @@ class Layout:
     headings: tuple[str, ...] = ()
     mapped: tuple[tuple[str, str], ...] = ()
 
-    @property
-    def form(self) -> str:
-        return self.format
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:

@@ -393,7 +393,7 @@ class Table:
         chosen, shapes = {name: arrays.from_numpy(column[good]) for name, column in columns.items()}, {}
         for name, (holder, heading) in further.items():
             whole = holder.typed(heading)  # Of all splits, so that they agree on its type and shape.
-            chosen[name] = whole.take(np.searchsorted(holder.lines, self.lines[good]))
+            chosen[name] = whole.take(arrays.from_numpy(np.searchsorted(holder.lines, self.lines[good])))
             shapes[name] = arrays.longest(whole)
         fields |= {"has_splits": "split" in self, "layout": self.layout, "media": media, "shapes": shapes}
         fields["kept"] = tuple(name for name in chosen if name not in own)
