@@ -46,7 +46,7 @@ def mel_spectrogram(
         power=power,
     )
     example = AudioPlan(example, key).expect_sample_rate(sample_rate)
-    return AudioPlan(example, key).retimed(audio, _hop(fft_samples, window_samples, hop_samples))
+    return AudioPlan(example, key).retimed(audio, _hop(fft_samples, window_samples, hop_samples), includes_end=True)
 
 
 @step("tensor")

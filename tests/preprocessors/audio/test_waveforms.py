@@ -44,7 +44,7 @@ def test_a_short_time_range_is_padded_with_zeros_and_its_mask_follows_the_last_a
     np.testing.assert_array_equal(example["audio_mask"], np.arange(16000) < 4000)
     np.testing.assert_array_equal(resample_audio(example, new_rate=8000)["audio_mask"], np.arange(8000) < 2000)
     spectra = pad_audio(mel_spectrogram(example, hop_samples=160, num_bands=8), length=128)
-    np.testing.assert_array_equal(spectra["audio_mask"], np.arange(128) < 25)
+    np.testing.assert_array_equal(spectra["audio_mask"], np.arange(128) < 1 + 4000 // 160)
 
 
 def test_the_track_of_a_video_is_read(folder):
