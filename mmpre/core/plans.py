@@ -105,7 +105,14 @@ class PixelPlan(_Plan):
     """What videos and images share. The whole frame is scaled, a box is cut from that, and the box is mirrored."""
 
     _FILE = "pixel_file"
-    _UNTIL_DECODED = ("pixel_file", "picture", "scaled_size", "scale_method", "corner", "flipped")
+    _UNTIL_DECODED: ClassVar[tuple[str, ...]] = (
+        "pixel_file",
+        "picture",
+        "scaled_size",
+        "scale_method",
+        "corner",
+        "flipped",
+    )
 
     def _start(self, path: Any, size: Any, method: str) -> Example:
         return self._on(self._set(pixel_file=path, flipped=tf.constant(False))).scale(size, method)

@@ -62,7 +62,7 @@ def is_on(probability: float) -> bool:
     return probability > 0
 
 
-def check_limit(name: str, amount: int, what: str) -> None:
+def check_limit(name: str, amount: float, what: str) -> None:
     """Raises ConfigError if the settings alone put every example over the limit `name`.
 
     A limit that was lowered to guard against files still judges each row, when it is decoded.
