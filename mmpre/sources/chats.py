@@ -1,11 +1,10 @@
 """The reader that chat recipes share: rows of captions, questions or messages, in any dialect, become Chats."""
 
-import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from mmpre.errors import ManifestError, suggest
 from mmpre.media import suffixes
@@ -38,8 +37,7 @@ _MEDIA_COLUMNS = dict(zip(MODALITIES, ("path", "videos", "audios"), strict=True)
 _KINDS = ("conversation", "conversations", "shared_prompt", "questions")
 
 
-@dataclasses.dataclass(frozen=True)
-class Chat:
+class Chat(NamedTuple):
     """One row, whatever its dialect.
 
     Attributes:
@@ -62,11 +60,17 @@ class Chat:
 
 
 def read_chats(
-    manifest: Path, *, split: str, root: Path | None, columns: ColumnMap | None, prompt: str
-) -> tuple[Table, Sequence[Chat | None]]:
-    """Returns the table of one split, and each row's Chat: None where the table has reported the row as bad.
+    manifest: Path,
+    convert: Callable[[Chat], Any],
+    *,
+    split: str,
+    root: Path | None,
+    columns: ColumnMap | None,
+    prompt: str,
+) -> tuple[Table, list[Any]]:
+    """Returns the table of one split, and `convert` of each row's Chat: None where the row was reported as bad.
 
-    The arguments are those of `read_conversations`. A reader ends with `table.rows`.
+    `convert` may raise RowError. The other arguments are those of `read_conversations`. A reader ends with `table.rows`.
     """
     columns = columns or {}
     table = _open(manifest, root, columns, training=canonical_split(split) == "train").select(split)
@@ -77,7 +81,9 @@ def read_chats(
     names = [name for name in ("path", *_TEXT_COLUMNS, *_FURTHER_COLUMNS) if name in table]
     others = _columns_with_files(table) if "image" in tags else {}
 
-    def parse(row: int, weight: float, *cells: Any) -> Chat:
+    kinds = set()
+
+    def parse(row: int, weight: float, *cells: Any) -> Any:
         given = {
             name: cell for name, cell in zip(names, cells, strict=True) if cell not in (None, "", []) and cell == cell
         }
@@ -87,16 +93,22 @@ def read_chats(
                 media += parser.media(modality, given.pop(name))
         if not media and not given:
             raise RowError("bad_row", "the row has neither an image nor text.", "Fill it in, or delete it.")
-        leading = [_say("system", given.pop("system"))] if "system" in given else []
+        system = given.pop("system", None)
         kind, threads = _threads(given, prompt, has_media=bool(media))
-        threads = [[*(each for each in leading if not _repeats(each, thread)), *thread] for thread in threads]
+        kinds.add(kind)
+        if system is not None and kind != "text":
+            leading = _say("system", system)
+            threads = [thread if _repeats(leading, thread) else [leading, *thread] for thread in threads]
+        elif system is not None:
+            raise bad_text("the row has a `system` beside a bare `text`.", "Write both as `messages`.")
         chat = Chat(kind, tuple(parser.parse(threads, media)), 1.0 if math.isnan(weight) else weight)
-        strays = tuple(name for name, files in others.items() if files[row])
-        return dataclasses.replace(chat, strays=strays) if strays and not chat.media else chat
+        if others and not chat.media:
+            chat = chat._replace(strays=tuple(name for name, files in others.items() if files[row]))
+        return convert(chat)
 
     cells = [table.structured(name, may_be_text=name != "messages") for name in names]
     chats = table.map(parse, range(len(table)), weights.tolist(), *cells, placeholder=None)
-    if "text" in table and not any(chat and chat.kind == "text" for chat in chats):
+    if "text" in table and "text" not in kinds:
         table.use.ignore(
             "text", "The rows have other text. To use it, set the reader's `columns` to {'caption': 'text'}."
         )
@@ -282,6 +294,8 @@ def _from_messages(messages: Any, kind: Any) -> tuple[str, list[list[Any]]]:
 
 def _with_roles(thread: list[Any], kind: str) -> list[Any]:
     """Gives bare texts the role that is due."""
+    if all(isinstance(message, dict) for message in thread):
+        return thread
     messages, spoken = [], 0
     for message in thread:
         messages.append(message if isinstance(message, dict) else _say(role_due(kind, spoken), as_text(message)))

@@ -1,12 +1,13 @@
 """Images with text: captions, questions and conversations, in a general format, a chat dialect or COCO's captions."""
 
+import functools
 import json
 from collections.abc import Sequence
 
 from mmpre.errors import ConfigError
 from mmpre.sources import keep
 from mmpre.sources.chats import Chat, read_chats, role_due, row_name
-from mmpre.sources.dialects import Image, Turn, bad_text, files_of
+from mmpre.sources.dialects import Image, Media, Part, Turn, bad_text, files_of
 from mmpre.sources.formats.registry import Path
 from mmpre.sources.labels import Labels
 from mmpre.sources.problems import show
@@ -44,33 +45,35 @@ def read_conversations(
         answer 2, ...]; "questions": a list of those; "text": [text]. The JSON has `weights`, a list for each list of
         messages, if an answer's is not 1, and `fault`, a message, if the row needs more than images.
     """
-    table, chats = read_chats(manifest, split=split, root=root, columns=columns, prompt=prompt)
+    describe = functools.partial(_describe, training=canonical_split(split) == "train")
+    table, found = read_chats(manifest, describe, split=split, root=root, columns=columns, prompt=prompt)
     if "text" in keep.wanted() and "text" in table.use.headings:
         raise ConfigError(f"{table.manifest}: its column 'text' cannot be kept, as the reader makes one of that name.")
-    training = canonical_split(split) == "train"
-    texts = table.map(lambda chat: _describe(chat, training) if chat else "", chats)
-    paths = objects(
-        [each.path for each in chat.media if isinstance(each, Image) and each.path] if chat else [] for chat in chats
-    )
+    paths, texts = (objects(row[at] if row else absent for row in found) for at, absent in enumerate(([], "")))
     return table.rows({"id": table.ids(objects(map(row_name, paths, texts))), "path": paths, "text": texts})
 
 
-def _describe(chat: Chat, training: bool) -> str:
-    """Returns a row's `text`."""
+def _describe(chat: Chat, *, training: bool) -> tuple[list[str], str]:
+    """Returns a row's `path` and `text`."""
+    media = chat.media
     flat = [_flatten(conversation.turns, chat.kind) for conversation in chat.conversations]
     threads, weights = [texts for texts, _ in flat], [factors for _, factors in flat]
     messages = threads if chat.kind in ("conversations", "questions") else threads[0]
     fields = {"kind": chat.kind, "messages": messages, "weight": chat.weight}
     if any(weight != 1 for factors in weights for weight in factors):
         fields["weights"] = weights
-    if fault := _fault(chat):
+    if fault := _fault(chat, media):
         fields["fault"] = ". ".join(fault).removesuffix(".")
     elif training:
         for thread in threads:
             if chat.kind != "text" and (len(thread) % 2 if chat.kind.startswith("conversation") else len(thread) == 1):
                 cause = f"the prompt {show(thread[-1])} has no answer or caption to train on."
                 raise bad_text(cause, "Add one, or use the row outside training.")
-    return json.dumps(fields)
+    return [each.path for each in media if isinstance(each, Image) and each.path], json.dumps(fields)
+
+
+def _spell(part: Part) -> str:
+    return part if isinstance(part, str) else _PLACEHOLDER if isinstance(part, Image) else f"<{part.modality}>"
 
 
 def _flatten(turns: Sequence[Turn], kind: str) -> tuple[list[str], list[float]]:
@@ -79,11 +82,7 @@ def _flatten(turns: Sequence[Turn], kind: str) -> tuple[list[str], list[float]]:
     weights, system = [], ""
     for turn in turns:
         due = role_due(kind, len(texts))
-        pieces = (
-            part if isinstance(part, str) else _PLACEHOLDER if isinstance(part, Image) else f"<{part.modality}>"
-            for part in turn.parts
-        )
-        text = as_text("".join(pieces))
+        text = as_text("".join(map(_spell, turn.parts)))
         if turn.role == "system" and not texts:
             system += f"{text}\n\n" if text else ""
         elif turn.role != due:
@@ -97,13 +96,14 @@ def _flatten(turns: Sequence[Turn], kind: str) -> tuple[list[str], list[float]]:
     return texts[:-1] if len(texts) > 1 and not texts[-1] else texts, weights
 
 
-def _fault(chat: Chat) -> tuple[str, str] | None:
+def _fault(chat: Chat, media: list[Media]) -> tuple[str, str] | None:
     """Returns why a recipe of images cannot honour a row, and the remedy. Such a row is bad, but stops no run."""
     if chat.strays:
         name = chat.strays[0]
         remedy = f"Move images to `image`, or set the reader's `columns` to {{{name!r}: None}} to use the text alone."
         return f"its column `{name}` names a file, which the recipe does not read", remedy
-    media = chat.media
+    if not media:
+        return None
     for each in media:
         if not isinstance(each, Image):
             what = (
@@ -116,7 +116,7 @@ def _fault(chat: Chat) -> tuple[str, str] | None:
                 "Remove the row." if files else f"If the tag is just text, set the reader's `columns` to {ignoring}."
             )
             return f"it {what}, but the recipe takes only images", remedy
-    if media and not any(each.path for each in media):
+    if not any(each.path for each in media):
         remedy = "Name it in `image`. If the tag is just text, set the reader's `columns` to {'path': None}."
         return "it has a tag or part for an image, but no image", remedy
     answers = (turn for conversation in chat.conversations for turn in conversation.turns if turn.role == "assistant")

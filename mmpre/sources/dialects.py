@@ -8,7 +8,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from mmpre.sources.problems import RowError, show
 from mmpre.sources.table import as_path, as_text
@@ -60,10 +60,10 @@ class Audio:
 
 Media = Image | Video | Audio
 Part = str | Media
+_UNNAMED: dict[str, Media] = {"image": Image(), "video": Video(), "audio": Audio()}
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(NamedTuple):
     """One message.
 
     Attributes:
@@ -77,8 +77,7 @@ class Turn:
     weight: float
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Conversation:
+class Conversation(NamedTuple):
     """Turns, and the row's media that no tag or part has placed. Recipes put those first, or refuse the row."""
 
     turns: tuple[Turn, ...]
@@ -119,6 +118,8 @@ class ConversationParser:
 
     def media(self, modality: str, cell: Any) -> list[Media]:
         """Returns what a cell of `images`, `videos` or `audios` lists. A list among videos is one video's frames."""
+        if modality == "image" and isinstance(cell, str):
+            return [Image(_file(cell))]
         return [
             self._media(modality, dict(each) if isinstance(each, dict) else {"path": each}) for each in listed(cell)
         ]
@@ -137,11 +138,15 @@ class ConversationParser:
         placed, unplaced = self._place(slots, media)
 
         def fill(turn: Turn) -> Turn:
+            if len(turn.parts) == 1 and isinstance(turn.parts[0], str):
+                return turn
             return Turn(turn.role, tuple(p if isinstance(p, str) else next(placed) for p in turn.parts), turn.weight)
 
         return [Conversation(tuple(map(fill, turns)), () if at else unplaced) for at, turns in enumerate(parsed)]
 
     def _place(self, slots: list[Media], media: Sequence[Media]) -> tuple[Iterator[Media], tuple[Media, ...]]:
+        if slots == [_UNNAMED[each.modality] for each in media]:
+            return iter(media), ()
         waiting = {name: collections.deque(each for each in media if each.modality == name) for name in MODALITIES}
         counts = collections.Counter(slot.modality for slot in slots)
         covers_all = {name: len(queue) == counts[name] for name, queue in waiting.items()}
@@ -161,6 +166,14 @@ class ConversationParser:
         return elsewhere or part.path.rpartition("/")[2] == given.path.rpartition("/")[2]
 
     def _turn(self, message: Any) -> Turn:
+        if isinstance(message, dict) and len(message) == 2:  # Just a role and text, as nearly all are.
+            written, content = (
+                message.get("role") or message.get("from"),
+                message.get("content") or message.get("value"),
+            )
+            if isinstance(content, str) and isinstance(written, str) and (role := _ROLES.get(written)):
+                parts = self._parts(content, is_prompt=role != "assistant") if "<" in content else (content,)
+                return Turn(role, tuple(parts), float(role == "assistant"))
         given = _present(message) if isinstance(message, dict) else {}
         role = _ROLES.get(as_text(given.pop("role", None) or given.pop("from", None)).lower())
         if tools := [key for key in _TOOL_KEYS if key in given]:
@@ -197,7 +210,7 @@ class ConversationParser:
         if not is_prompt or "<" not in text:
             return [text]
         pieces: list[Any] = _TAG.split(text)
-        pieces[1::2] = [self._media(name, {}) if name in self._tags else f"<{name}>" for name in pieces[1::2]]
+        pieces[1::2] = [_UNNAMED[name] if name in self._tags else f"<{name}>" for name in pieces[1::2]]
         return [piece for piece in pieces if piece != ""]
 
     def _media(self, modality: str, given: dict[str, Any]) -> Media:
@@ -226,7 +239,7 @@ def _with_attached(parts: list[Part], attached: list[Media]) -> list[Part]:
     """Gives the media that stand beside a message's content to its tags, or else puts them first."""
     first = []
     for media in attached:
-        empty = type(media)()
+        empty = _UNNAMED[media.modality]
         if empty in parts:
             parts[parts.index(empty)] = media
         else:

@@ -21,7 +21,7 @@ def asking(*parts, **columns):
 
 def conversation(folder, record):
     path = write(folder, "a.jsonl", json_lines(record))
-    _, [chat] = read_chats(path, split="train", root=None, columns=None, prompt="Say")
+    _, [chat] = read_chats(path, lambda chat: chat, split="train", root=None, columns=None, prompt="Say")
     [only] = chat.conversations
     return only
 
