@@ -70,7 +70,7 @@ def read_chats(
 ) -> tuple[Table, list[Any]]:
     """Returns the table of one split, and `convert` of each row's Chat: None where the row was reported as bad.
 
-    `convert` may raise RowError. The other arguments are those of `read_conversations`. A reader ends with `table.rows`.
+    `convert` may raise RowError. The other arguments are those of `read_conversations`.
     """
     columns = columns or {}
     table = _open(manifest, root, columns, training=canonical_split(split) == "train").select(split)

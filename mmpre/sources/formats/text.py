@@ -116,7 +116,9 @@ def _decode(path: str, data: bytes) -> str:
 
         # Its own ranking takes file names for noise, and a few letters for Chinese in the other byte order.
         readings = charset_normalizer.from_bytes(data, cp_isolation=_WIDE_ENCODINGS, threshold=math.inf)
-        found = max(map(str, readings), key=lambda text: len(text.encode("ascii", "ignore")), default=None)
+        found = max(
+            map(str, readings), key=lambda text: ("\0" not in text, len(text.encode("ascii", "ignore"))), default=None
+        )
         if found is None:
             raise ManifestError(f"{path}: is not valid UTF-16: it is damaged, cut short or not text. {_SAVE_AS_UTF8}")
         return found

@@ -34,7 +34,9 @@ def prepare(folder):
 
 def test_what_a_stream_trains_on(tmp_path):
     manifest, bindings, vocabulary = prepare(tmp_path)
-    [batch] = mmpre.load("molmo", split="validation", manifest=manifest, bindings=bindings, batch_size=5, threads=1)
+    [batch] = mmpre.load(
+        "molmo", split="validation", manifest=manifest, bindings=bindings, batch_size=5, on_error="skip", threads=1
+    )
     assert batch["valid"].tolist() == [True, True, True, True, False]
     trained = [tokens[losses > 0] for tokens, losses in zip(batch["target_tokens"], batch["loss_masks"], strict=True)]
     assert [vocabulary.decode(tokens) for tokens in trained[:4]] == [
