@@ -21,6 +21,7 @@ class Limits:
         decode_seconds: CPU time for one probe or one read of a file.
         manifest_line_bytes: Length of one line of a manifest.
         json_depth: Nesting of arrays and objects in JSON.
+        decoded_bytes_per_thread: Decoded pixels that a stream works on at once. Above it, fewer threads work.
         service_wait_seconds: How long a stream waits while no worker of its service delivers anything.
     """
 
@@ -31,6 +32,7 @@ class Limits:
     decode_seconds: float = 600.0
     manifest_line_bytes: int = 1 << 24
     json_depth: int = 100
+    decoded_bytes_per_thread: int = 40_000_000
     service_wait_seconds: float = 60.0
 
     def excess(self, name: str, amount: float, what: str) -> str:

@@ -11,6 +11,7 @@ from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.records.stored_media import HIDDEN
 from mmpre.sources.rows import Rows
 
+_LEAST_ALL_BAD = 3
 _logger = logging.getLogger("mmpre")
 
 
@@ -63,44 +64,58 @@ def _visible(text: str) -> str:
 
 
 class Monitor:
-    """Applies `on_error` to one rank's rows as they pass.
+    """Applies `on_error` to one rank's rows as they pass. The tolerance holds for them all, and for each member's.
 
     Args:
+        share: The part of an epoch's rows that this rank sees.
         quiet: Leaves skipped rows out of the log, for rows that were reported before.
 
     Attributes:
         skipped: How many bad rows it has let through.
     """
 
-    def __init__(self, on_error: str | None, split: str, tolerance: Tolerance, *, quiet: bool = False) -> None:
+    def __init__(
+        self, on_error: str | None, split: str, tolerance: Tolerance, *, share: float = 1.0, quiet: bool = False
+    ) -> None:
         on_error = on_error or ("skip" if split == "train" else "raise")
         check_choice("on_error", on_error, ("skip", "raise"))
         self.skipped = 0
         self._raises = on_error == "raise"
-        self._tolerance, self._quiet = tolerance, quiet
-        self._recent: collections.deque[bool] = collections.deque(maxlen=tolerance.recent_rows)
+        self._tolerance, self._share, self._quiet = tolerance, share, quiet
+        # Whether each recent row was bad: under None for all, and under its `Rows` for each member.
+        self._recent: dict[Rows | None, collections.deque[bool]] = collections.defaultdict(
+            lambda: collections.deque(maxlen=tolerance.recent_rows)
+        )
         self._lock = threading.Lock()
 
     def observe(self, rows: Rows, row: int, cause: str) -> None:
         """Takes note of a slot, whose `cause` is "" if it is good."""
         if not cause:
-            self._recent.append(False)
+            self._note(False, rows)
         elif cause != PADDING:
-            self.report(as_error(rows, row, cause))
+            self.report(as_error(rows, row, cause), rows)
 
-    def report(self, error: DataError) -> None:
+    def report(self, error: DataError, rows: Rows | None = None) -> None:
         """Raises the error, or logs it and raises only if too many rows are bad."""
         if self._raises:
             raise error
         if not self._quiet:
             _logger.warning("Skipped %s", error)
+        for whose, (bad, seen) in self._note(True, rows).items():
+            least = self._tolerance.min_rows
+            if whose is not None and bad == seen:  # A small set never reaches that count.
+                least = min(least, len(whose), max(_LEAST_ALL_BAD, int(len(whose) * self._share)))
+            if bad >= least and bad > self._tolerance.max_share * seen:
+                owner = "" if whose is None else f" of {whose.manifest}"
+                raise DataError(
+                    f"{bad} of the last {seen} rows{owner} were bad, the latest {error}. If the root is right, find "
+                    "them all with `mmpre check`, or allow more with the gin binding recipe.max_bad_share."
+                )
+
+    def _note(self, is_bad: bool, rows: Rows | None) -> dict[Rows | None, tuple[int, int]]:
         with self._lock:
-            self.skipped += 1
-            self._recent.append(True)
-            recent = list(self._recent)
-        bad = sum(recent)
-        if bad >= self._tolerance.min_rows and bad > self._tolerance.max_share * len(recent):
-            raise DataError(
-                f"{bad} of the last {len(recent)} rows were bad, the latest {error}. If the root is right, find them "
-                "all with `mmpre check`, or allow more with the gin binding recipe.max_bad_share."
-            )
+            self.skipped += is_bad
+            windows = {whose: self._recent[whose] for whose in (None, rows)}
+            for window in windows.values():
+                window.append(is_bad)
+            return {whose: (sum(window), len(window)) for whose, window in windows.items() if is_bad}

@@ -117,10 +117,10 @@ def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels
     """Returns a cache's rows. It is refused as stale if it differs from the recipe, or from a given manifest."""
     details: Mapping[str, Any] = shards.details
     keep = recipe.columns
-    for name in [name for name in keep if name not in details["columns"]][:1]:
+    for name in [name for name in recipe.keep if name not in details["columns"]][:1]:
         raise ConfigError(
             f"{shards.folder}: the cache has no column {name!r}. Write it again with `mmpre cache --overwrite --keep "
-            f"{','.join(recipe.keep or [name])}`."
+            f"{','.join(recipe.keep)}`."
         )
     unwanted = [name for name in details.get("kept", ()) if name not in keep]
     facts, rows = dict(shards.facts), None

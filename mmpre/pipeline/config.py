@@ -7,6 +7,7 @@ private names.
 
 import contextlib
 import copy
+import functools
 import inspect
 import io
 import logging
@@ -74,8 +75,21 @@ class Config:
                 found = reference.configurable
                 if gin_state._REGISTRY.get_match(reference.selector) is not found:  # So that `text` means the same.
                     reference._selector = found.selector
-            #: The whole configuration as one self-contained gin file, which `Config((), [text])` reads back.
-            self.text = "" if inherit else gin.config_str()
+        self._parsed = {key: dict(values) for key, values in self._bound.items()}
+
+    def for_member(self, member: Sequence[str]) -> "Config":
+        """Returns the same configuration, as parsed, for a member of a mixture."""
+        other = Config((), member=member)
+        other._inherits, other._parsed = self._inherits, self._parsed | other._parsed
+        other._bound.update({key: dict(values) for key, values in other._parsed.items()})
+        other._tables["_IMPORTS"].update(self._tables["_IMPORTS"])
+        return other
+
+    @functools.cached_property
+    def text(self) -> str:
+        """The whole configuration as one self-contained gin file, which `Config((), [text])` reads back."""
+        with self.active(), gin_tables.use({"_CONFIG": self._parsed}):
+            return "" if self._inherits else gin.config_str()
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -112,6 +126,12 @@ class Config:
                 found.append((rank, (rest, selector), dict(values)))
         for _, key, values in sorted(found, key=lambda each: each[0]):
             self._bound.setdefault(key, {}).update(values)
+
+    def signature(self) -> str:
+        """Returns the same text for members of a mixture that differ in nothing but their data."""
+        own = {_MEMBER_KEY, *((name, _MACRO) for name in DATA_MACROS)}
+        used = {each.config_key for each in gin_state.iterate_references(self._bound)} - {_MEMBER_KEY}
+        return repr(sorted(item for item in self._bound.items() if item[0] not in own - used))
 
     def keep_only(self, selector: str, parameter: str) -> None:
         """Unbinds a configurable's other parameters, so that what they refer to is never called."""

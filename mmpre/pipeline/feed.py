@@ -1,16 +1,15 @@
-"""From an order of slots to a dataset of rows, and on to examples."""
+"""From an order of slots to a dataset of rows."""
 
 import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from mmpre.core import kernels
-from mmpre.errors import ConfigError
 from mmpre.pipeline.bad_rows import PADDING
 from mmpre.pipeline.order import Order, Slots, example_seeds
 from mmpre.pipeline.program import Program, compile_stages, without_autograph
@@ -65,18 +64,6 @@ class Examples(Protocol):
         """Returns the examples of these batches, in the order of their slots."""
 
 
-class LocalExamples:
-    """Examples made in this process."""
-
-    def __init__(self, members: Sequence[Member], threads: int) -> None:
-        self._members, self._threads = members, threads
-        self.programs = [member.program for member in members]
-
-    def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
-        made = [member_examples(self._members, i, order, batches, self._threads) for i in range(len(self._members))]
-        return interleave(self._members, made, order, batches)
-
-
 def shared_class_names(members: Sequence[Member]) -> tuple[str, ...] | None:
     """Returns the name of each label id, or None if an id has different names in different members."""
     lists = [member.rows.class_names for member in members]
@@ -105,48 +92,6 @@ def by_chunks(read: Callable[[range], Columns], batches: range, batch_size: int)
     return tf.data.Dataset.range(0, len(batches), step).map(without_autograph(chunk)).unbatch()
 
 
-def member_columns(members: Sequence[Member], index: int, order: Order, batches: Sequence[int]) -> Columns:
-    """Returns the columns of those slots of the batches that belong to one member."""
-    slots = order.slots(batches)
-    return members[index].columns(Slots(*(values[slots.member == index] for values in slots)), order.seed)
-
-
-def member_rows(members: Sequence[Member], index: int, order: Order, batches: range) -> tf.data.Dataset:
-    """Returns one member's rows of these batches as a dataset."""
-    return by_chunks(lambda some: member_columns(members, index, order, some), batches, order.batch_size)
-
-
-def member_examples(
-    members: Sequence[Member], index: int, order: Order, batches: range, threads: int
-) -> tf.data.Dataset:
-    """Returns one member's examples of these batches, made in this process."""
-    return members[index].program(member_rows(members, index, order, batches), calls_in_flight(threads))
-
-
-def interleave(
-    members: Sequence[Member], datasets: Sequence[tf.data.Dataset], order: Order, batches: range
-) -> tf.data.Dataset:
-    """Merges the members' examples back into the order of the slots."""
-    if len(members) == 1:
-        return datasets[0]
-    for member, dataset in zip(members[1:], datasets[1:], strict=True):
-        first, other = datasets[0].element_spec, dataset.element_spec
-        for key in sorted({*first, *other}):
-            if first.get(key) != other.get(key):
-                raise ConfigError(
-                    f"The members of a mixture must give the same features, but {key!r} is {_show(first.get(key))} in "
-                    f"{members[0].name} and {_show(other.get(key))} in {member.name}. Give them the same settings."
-                )
-    turns = by_chunks(lambda some: {"member": order.slots(some).member}, batches, order.batch_size)
-    merged = tf.data.Dataset.choose_from_datasets(datasets, turns.map(without_autograph(lambda turn: turn["member"])))
-    merged.keep_alive = turns  # TensorFlow forgets the chooser's Python side, and with it the function that it calls.
-    return merged
-
-
-def _show(spec: Any) -> str:
-    return "absent" if spec is None else f"{spec.dtype.name} {spec.shape}"
-
-
 def calls_in_flight(threads: int) -> int:
     """Returns how many examples to work on at once. Results leave in order, so a slow one must not idle the threads."""
     return 2 * threads + 2
@@ -163,3 +108,9 @@ def with_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
     options.experimental_optimization.inject_prefetch = False
     options.experimental_warm_start = False
     return dataset.with_options(options)
+
+
+def LocalExamples(members: Sequence[Member], threads: int) -> Examples:
+    import importlib
+
+    return importlib.import_module("mmpre.pipeline.lanes").LocalExamples(members, threads)

@@ -203,10 +203,11 @@ def select(
     if listed is not None:
         _check_names(listed)
         configs, folders = {}, {}
+        parse = functools.cache(lambda *files: Config(files, statements, inherit=through_seqio))
         for name in sorted(listed):
             own = _origin(tasks[name]) if tasks else _Origin([], [], whole.tasks)
             member = [*own.member, *whole.member, name]
-            configs[name] = Config([*own.files, *whole.files], statements, inherit=through_seqio, member=member)
+            configs[name] = parse(*own.files, *whole.files).for_member(member)
             folders[name] = [f"{task_name(recipe)}.{name}", *own.tasks]
     elif rates:
         raise ConfigError("mixture.rates is set, but there is one manifest. Pass manifest={member: path, ...}.")

@@ -12,6 +12,7 @@ from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
 from mmpre.pipeline import feed, kept_columns
 from mmpre.pipeline.bad_rows import Monitor
+from mmpre.pipeline.lanes import LocalExamples
 from mmpre.pipeline.order import Order
 from mmpre.pipeline.program import compile_stages, pack, without_autograph
 
@@ -38,9 +39,13 @@ class PackedExamples:
                     f"{members[0].name} and {member.name} are packed together, so they must have the same pack, decode "
                     "and tensor steps, with the same settings."
                 )
-        self._plans = [member.compile("plan") for member in members]
+        self._plans = LocalExamples(members, threads, ["plan"])
         rest = compile_stages(recipe, ("decode", "tensor"), self._packed_plans(order, 0))
-        self.programs = [rest, *(dataclasses.replace(rest, fingerprint=each.fingerprint) for each in self._plans[1:])]
+        first = self._plans.programs[0]
+        self.programs = [
+            rest if each is first else dataclasses.replace(rest, fingerprint=each.fingerprint)
+            for each in self._plans.programs
+        ]
 
     def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
         """Returns the examples from the position `batches.start` on."""
@@ -50,10 +55,7 @@ class PackedExamples:
         members, recipe = self._members, self._recipe
         first_window, done = divmod(position, recipe.pack_window)
         windows = range(first_window, feed.ENDLESS)
-        plans = []
-        for index, plan in enumerate(self._plans):
-            planned = plan(feed.member_rows(members, index, order, windows), self._parallel)
-            plans.append(report_bad_rows(members[index], planned, self._monitor))
+        plans = report_bad_rows(members, self._plans.dataset(order, windows), self._monitor)
 
         def pack_window(number: tf.Tensor, window: dict[str, tf.data.Dataset]) -> tf.data.Dataset:
             good = tf.data.Dataset.zip(window).filter(without_autograph(lambda plan: plan["error"] == ""))
@@ -62,21 +64,22 @@ class PackedExamples:
             numbered = sequences.enumerate(number * recipe.pack_window + 1)
             return numbered.map(without_autograph(lambda after, plan: {**plan, "position": after}))
 
-        grouped = feed.interleave(members, plans, order, windows).window(recipe.pack_window).enumerate(first_window)
+        grouped = plans.window(recipe.pack_window).enumerate(first_window)
         return grouped.flat_map(without_autograph(pack_window)).skip(done)
 
 
-def report_bad_rows(member: feed.Member, examples: tf.data.Dataset, monitor: Monitor) -> tf.data.Dataset:
+def report_bad_rows(members: Sequence[feed.Member], examples: tf.data.Dataset, monitor: Monitor) -> tf.data.Dataset:
     """Shows each example to the monitor as it passes, for datasets that will drop the bad ones."""
 
-    def observe(row: int, cause: str) -> np.int64:
-        monitor.observe(member.rows, row, cause)
+    rows = {member.name: member.rows for member in members}
+
+    def observe(member: str, row: int, cause: str) -> np.int64:
+        monitor.observe(rows[member], row, cause)
         return np.int64(row)
 
     def watch(example: Example) -> Example:
-        (row,) = kernels.call_here(
-            "watch_rows", observe, example["row"], example["error"], returns=[tf.TensorSpec([], tf.int64)]
-        )
+        arguments = example.get("member", members[0].name), example["row"], example["error"]
+        (row,) = kernels.call_here("watch_rows", observe, *arguments, returns=[tf.TensorSpec([], tf.int64)])
         return {**example, "row": row}
 
     return examples.map(without_autograph(watch))

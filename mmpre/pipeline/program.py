@@ -14,23 +14,16 @@ import tensorflow as tf
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example, Step, apply_finish
 from mmpre.errors import ConfigError, Error, suggest
-from mmpre.pipeline import kept_columns
+from mmpre.pipeline import kept_columns, maps
 from mmpre.pipeline.fingerprints import Fingerprint, name_of
+from mmpre.pipeline.maps import without_autograph
 from mmpre.pipeline.recipe import Recipe
-
-# Takes a dataset, and how many elements to work on at once.
-Transform = Callable[[tf.data.Dataset, int], tf.data.Dataset]
 
 # The stream's own account of a batch travels in features with this prefix, which steps and users never see.
 REPORT = "report/"
 # What the pipeline needs back from the steps, and what it takes too if it is there.
 _REQUIRED_KEYS = ("id", "row", "error")
 _OPTIONAL_KEYS = ("member", "slot", "dropped", "position")
-
-
-def without_autograph(function: Callable[..., Any]) -> Any:
-    """Keeps AutoGraph off a mapped function. It would take seconds to rewrite every step, and garble their errors."""
-    return tf.autograph.experimental.do_not_convert(function)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,33 +36,36 @@ class Program:
         fingerprint: What decides the recipe's values.
     """
 
-    transforms: tuple[Transform, ...]
+    parts: tuple[maps.Part, ...]
     element_spec: Mapping[str, Any]
     finishes: tuple[Finish, ...]
     fingerprint: Fingerprint
 
     def __call__(self, dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
-        for transform in self.transforms:
-            dataset = transform(dataset, parallel)
-        return dataset
+        return maps.apply(self.parts, dataset, parallel)
 
     def finish(self, examples: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
         """Applies `finishes` to each example, for uses that never stack a batch."""
         if not self.finishes:
             return examples
-        return _map(lambda example: functools.reduce(apply_finish, self.finishes, example), examples, parallel)
+        finish = without_autograph(lambda example: functools.reduce(apply_finish, self.finishes, example))
+        return examples.map(finish, num_parallel_calls=parallel)
 
 
 def compile_stages(recipe: Recipe, stages: Sequence[str], inputs: tf.data.Dataset) -> Program:
     """Traces these stages for the elements of `inputs`, which is not read. Raises ConfigError, naming the step.
 
-    Neighbouring `Step`s share one map, so no buffer lies between them.
+    Neighbouring `Step`s are one function, except that decoding starts a new one, so that plans can be weighed.
     """
-    listed = (step for stage in stages for step in recipe.steps[stage])
-    runs = [(own, list(run)) for own, run in itertools.groupby(listed, lambda step: isinstance(step, Step))]
+
+    def kind(entry: tuple[str, Any]) -> tuple[bool, bool]:
+        return isinstance(entry[1], Step), entry[0] in ("decode", "tensor")
+
+    listed = ((stage, step) for stage in stages for step in recipe.steps[stage])
+    runs = [(*key, [step for _, step in run]) for key, run in itertools.groupby(listed, kind)]
     if "tensor" in stages and not (runs and runs[-1][0]):
-        runs.append((True, []))
-    transforms: list[Transform] = []
+        runs.append((True, False, []))
+    parts: list[maps.Part] = []
     finishes: list[Finish] = []
 
     def run_steps(steps: Sequence[Step], selects: bool) -> Callable[[Example], Example]:
@@ -85,14 +81,14 @@ def compile_stages(recipe: Recipe, stages: Sequence[str], inputs: tf.data.Datase
 
     with recipe.config.active(), tf.device("CPU:0"):
         for run in runs:
-            own, steps = run
+            (own, decodes, steps), spec = run, inputs.element_spec
             if own:  # As a tf.function it is traced once, however often a stream seeks.
                 traced = tf.function(run_steps(steps, "tensor" in stages and run is runs[-1]), autograph=False)
-                transforms.append(functools.partial(_map, traced))
+                parts.append(maps.Traced(traced, spec, maps.scale_for(spec) if decodes else None))
             else:
-                transforms.append(functools.partial(_preprocess, recipe, steps))
-            inputs = transforms[-1](inputs, 1)
-    return Program(tuple(transforms), inputs.element_spec, tuple(finishes), recipe.fingerprint())
+                parts.append(functools.partial(_preprocess, recipe, steps))
+            inputs = maps.apply(parts[-1:], inputs, 1)
+    return Program(tuple(parts), inputs.element_spec, tuple(finishes), recipe.fingerprint())
 
 
 def pack(recipe: Recipe, window: tf.data.Dataset) -> tf.data.Dataset:
@@ -107,10 +103,6 @@ def split_report(batch: Example) -> tuple[Example, Example]:
     """Returns a batch's own features, and those of its report."""
     report = {key: value for key, value in batch.items() if key.startswith(REPORT)}
     return {key: value for key, value in batch.items() if key not in report}, report
-
-
-def _map(function: Callable[[Example], Example], dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
-    return dataset.map(without_autograph(lambda example: function(example)), num_parallel_calls=parallel)
 
 
 def _apply(recipe: Recipe, steps: Sequence[Step], example: Example, *, defer: bool) -> tuple[Example, list[Finish]]:
@@ -151,7 +143,7 @@ def _select(recipe: Recipe, example: Example, deferred: Sequence[Finish]) -> tup
     return {key: example[key] for key in kept}, finishes
 
 
-def _preprocess(recipe: Recipe, preprocessors: Sequence[Any], dataset: tf.data.Dataset, _: int) -> tf.data.Dataset:
+def _preprocess(recipe: Recipe, preprocessors: Sequence[Any], dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Applies plain seqio preprocessors, which look their settings up each time."""
     for preprocessor in preprocessors:
         call = preprocessor

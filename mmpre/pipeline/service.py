@@ -8,6 +8,7 @@ sent out again. Batching and state never leave the trainer.
 import atexit
 import collections
 import contextlib
+import functools
 import math
 import socket
 import threading
@@ -25,8 +26,9 @@ from mmpre import limits
 from mmpre.core import kernels
 from mmpre.errors import ConfigError, Error, StorageError
 from mmpre.pipeline import batching, feed
+from mmpre.pipeline.lanes import Lane, Lanes
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.program import without_autograph
+from mmpre.pipeline.program import Program, without_autograph
 
 _WINDOWS = 4  # In flight at once, so that workers stay busy while a job starts or ends.
 _BUFFER_BYTES = 1 << 30  # For all of them together.
@@ -58,26 +60,21 @@ class ServedExamples:
 
     def __init__(self, members: Sequence[feed.Member], address: str) -> None:
         check_dispatcher(address)
-        self._members, self._address = members, address
-        self.programs = [member.program for member in members]
+        self._lanes, self._address = Lanes(members), address
+        self.programs = self._lanes.programs
         self._graphs: dict[int, _Graph] = {}
 
     def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
-        made = [self._member_examples(index, order, batches) for index in range(len(self._members))]
-        return feed.interleave(self._members, made, order, batches)
+        return self._lanes.dataset(order, batches, lambda lane: self._fetched(lane, order, batches))
 
-    def _member_examples(self, index: int, order: Order, batches: range) -> tf.data.Dataset:
-        members = self._members
-        rows = feed.member_rows(members, index, order, batches)
-        if index not in self._graphs:
-            self._graphs[index] = _Graph(self._address, members[index], rows.element_spec)
-        specs = self._graphs[index].specs
-        fetcher = _Fetcher(
-            self._graphs[index],
-            lambda some: feed.member_columns(members, index, order, some),
-            batches,
-            order.batch_size,
-        )
+    def _fetched(self, lane: Lane, order: Order, batches: range) -> tf.data.Dataset:
+        rows = lane.rows(order, batches)
+        if id(lane) not in self._graphs:
+            buffer_bytes = _BUFFER_BYTES // len(self._lanes.lanes)
+            self._graphs[id(lane)] = _Graph(self._address, lane.program, rows.element_spec, buffer_bytes)
+        graph = self._graphs[id(lane)]
+        specs = graph.specs
+        fetcher = _Fetcher(graph, functools.partial(lane.columns, order), batches, order.batch_size)
 
         def fetch(row: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             values = kernels.call_here("await_service", fetcher.get, row["slot"], returns=list(specs.values()))
@@ -87,11 +84,11 @@ class ServedExamples:
 
 
 class _Graph:
-    """A member's steps, traced once, so that sending a window needs neither gin nor much Python."""
+    """A lane's steps, traced once, so that sending a window needs neither gin nor much Python."""
 
-    def __init__(self, address: str, member: feed.Member, row_specs: dict[str, tf.TensorSpec]) -> None:
+    def __init__(self, address: str, program: Program, row_specs: dict[str, tf.TensorSpec], buffer_bytes: int) -> None:
         def make(columns: dict[str, tf.Tensor]) -> tf.data.Dataset:
-            examples = member.program(tf.data.Dataset.from_tensor_slices(columns), tf.data.AUTOTUNE)
+            examples = program(tf.data.Dataset.from_tensor_slices(columns), tf.data.AUTOTUNE)
             options = tf.data.Options()
             options.autotune.enabled = False  # AUTOTUNE then means one call for each of the worker's cores.
             options.deterministic = False
@@ -108,7 +105,7 @@ class _Graph:
             tf.data.IteratorSpec(self.specs)
         )
         size = sum(math.prod(spec.shape) * spec.dtype.size for spec in self.specs.values())
-        self.window = int(np.clip(_BUFFER_BYTES // (_WINDOWS * size), _MIN_WINDOW, _MAX_WINDOW))
+        self.window = int(np.clip(buffer_bytes // (_WINDOWS * size), _MIN_WINDOW, _MAX_WINDOW))
 
 
 class _Inbox:
@@ -181,7 +178,7 @@ def _to_host(tensor: tf.Tensor) -> Any:
 
 
 class _Fetcher:
-    """Gives one member's examples by slot, while the next few windows are being made."""
+    """Gives one lane's examples by slot, while the next few windows are being made."""
 
     def __init__(self, graph: _Graph, read: Callable[[range], feed.Columns], batches: range, batch_size: int) -> None:
         self._graph, self._read, self._batches, self._batch_size = graph, read, batches, batch_size

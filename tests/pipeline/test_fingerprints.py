@@ -5,11 +5,11 @@ import gin
 import pytest
 
 import mmpre
+from mmpre.cli.main import main
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.members import import_tasks
 from mmpre.pipeline.recipe import Recipe
 from tests import toy
-from tests.clips import command
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_an_export_refuses_another_tokenizer_of_the_same_name(tmp_path, tokenize
     (tmp_path / "talk.jsonl").write_text('{"messages": ["a?", "b."]}\n')
     words = ["export", "molmo", "--manifest", tmp_path / "talk.jsonl", "--out", tmp_path / "out"]
     words += ["--gin", "crop_layout.max_crops = 1", "--gin"]
-    assert [command(*words, each) for each in tokenizers] == [0, 2, 0]
+    assert [main([*map(str, words), each]) for each in tokenizers] == [0, 2, 0]
     assert "tokenizer was" in capsys.readouterr().err
 
 

@@ -16,7 +16,7 @@ import tensorflow as tf
 from mmpre import catalog, startup, storage
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, DataError
-from mmpre.pipeline import feed, packing
+from mmpre.pipeline import feed, lanes, packing
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.members import Selection, import_tasks, known_sizes, mixture_settings, select, task_name
@@ -77,18 +77,14 @@ def _examples(
     order = _order(members, shuffle, seed, shard_info, rates if recipe.split == "train" and len(members) > 1 else None)
     batches = range(feed.ENDLESS if num_epochs is None else num_epochs * order.batches_per_epoch)
     monitor = Monitor(None, recipe.split, recipe.tolerance)
-    made = []
-    for index, member in enumerate(members):
-        examples = feed.member_examples(members, index, order, batches, threads)
-        made.append(member.program.finish(packing.report_bad_rows(member, examples, monitor), threads))
+    local = lanes.LocalExamples(members, threads)
+    made = packing.report_bad_rows(members, local.dataset(order, batches), monitor)
 
     def tidy(example: Example) -> Example:
         kept = {key: value for key, value in example.items() if key not in ("error", "slot", "dropped")}
         return {**kept, "valid": True}
 
-    good = feed.interleave(members, made, order, batches).filter(
-        without_autograph(lambda example: example["error"] == "")
-    )
+    good = local.programs[0].finish(made, threads).filter(without_autograph(lambda example: example["error"] == ""))
     dataset = feed.with_threads(good.map(without_autograph(tidy)), threads)
     for key, length in (sequence_length or {}).items():
         shape = dataset.element_spec[key].shape if key in dataset.element_spec else ()
@@ -124,8 +120,8 @@ class _ManifestSource(seqio.DataSource):
         members = self._task.members(split)
         order = _order(members, shuffle, seed, shard_info)
         batches = range(order.batches_per_epoch)
-        rows = [feed.member_rows(members, index, order, batches) for index in range(len(members))]
-        return feed.interleave(members, rows, order, batches).filter(without_autograph(lambda row: row["row"] >= 0))
+        rows = lanes.LocalExamples(members, 1, stages=()).dataset(order, batches)
+        return rows.filter(without_autograph(lambda row: row["row"] >= 0))
 
 
 class _Features(Mapping[str, seqio.Feature]):
