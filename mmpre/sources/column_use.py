@@ -28,6 +28,7 @@ _OTHER_NAMES = {
     "path": _words("path|file(name|path)?|video|image|img|photo|audio|clip|url"),
     "caption": _words("text|caption|description|sentence|content"),
 }
+_SEVERAL = re.compile(r"[;|]|,\S|^\[")
 _DURATION = _words("duration|dur|length|offset")
 _OTHER_UNITS = _words("ms|msec|milliseconds|(start|end|stop)?frames?|samples?")
 _CHAT_TEXT = re.compile(
@@ -83,6 +84,8 @@ class ColumnUse:
         for meant in (meant for meant, names in _OTHER_NAMES.items() if meant in absent and names.search(name)):
             if meant.endswith("_seconds") and (_OTHER_UNITS.search(name) or any(isinstance(c, list) for c in filled)):
                 return f"If it limits the clip, write that time in seconds as `{meant}`."
+            if meant == "label" and any(isinstance(cell, list) or _SEVERAL.search(str(cell)) for cell in filled):
+                return "It seems to hold multi-label data. For one class in each row, write that as `label`."
             return f"To use it as {meant!r}, set the reader's `columns` to { ({**self.mapping, meant: name})!r}."
         has_start = "start_seconds" in cells or any(map(_OTHER_NAMES["start_seconds"].search, left))
         if "end_seconds" in absent and has_start and _DURATION.search(name):

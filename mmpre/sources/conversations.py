@@ -59,7 +59,7 @@ def _describe(chat: Chat, *, training: bool) -> tuple[list[str], str]:
     flat = [_flatten(conversation.turns, chat.kind) for conversation in chat.conversations]
     threads, weights = [texts for texts, _ in flat], [factors for _, factors in flat]
     messages = threads if chat.kind in ("conversations", "questions") else threads[0]
-    fields = {"kind": chat.kind, "messages": messages, "weight": chat.weight}
+    fields: dict[str, object] = {"kind": chat.kind, "messages": messages, "weight": chat.weight}
     if any(weight != 1 for factors in weights for weight in factors):
         fields["weights"] = weights
     if fault := _fault(chat, media):

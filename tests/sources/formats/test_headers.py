@@ -43,7 +43,7 @@ def test_numpys_header(tmp_path, delimiter):
 def test_audiosets_segments(tmp_path, caplog, columns):
     found = values(read_clips(write(tmp_path, "a.csv", SEGMENTS), split="train", columns=columns))
     assert (found["path"], found["end_seconds"]) == (["--aaaaaaaaa", "bbbbbbbbbbb"], [10, 30])
-    assert "the column 'positive_labels' is ignored" in caplog.text
+    assert "the column 'positive_labels' is ignored. It seems to hold multi-label data" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["# video list\na.mp4 3\n", "# file,class\na.mp4,3\n", "# dir frames label\na 9 3\n"])
