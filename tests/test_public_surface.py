@@ -20,7 +20,7 @@ import mmpre
 import mmpre.tasks
 from mmpre import catalog, limits
 from mmpre.cli.main import COMMANDS
-from mmpre.jobs.demo import demo_data
+from mmpre.jobs import families
 from mmpre.pipeline.config import DATA_MACROS, Config
 from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.rows import SPLITS
@@ -205,8 +205,8 @@ def test_mean_and_std_reach_every_split():
 def specs(tmp_path_factory):
     """Returns a function that builds a stream and gives its features. Nothing is read, so there are no media."""
     folder = tmp_path_factory.mktemp("public_surface")
-    for name in set(MANIFESTS.values()):
-        (folder / name).write_bytes(demo_data.files()[name]())
+    for demo in families.collect("demo", "DEMOS"):
+        (folder / demo.manifest).write_text(demo.files[demo.manifest]())
     tokenizer = mmpre.ops.write_byte_tokenizer(str(folder / "bytes.json"))
 
     def build(recipe, split, *bindings, member=None, compact=False):

@@ -13,7 +13,6 @@ import tensorflow as tf
 from mmpre.core import finish_kernel, gin_tables, seeds
 from mmpre.core.features import Describe, Features
 from mmpre.core.finishing import Finish
-from mmpre.core.rejection import error_of, reject  # noqa: F401
 from mmpre.core.setting_checks import check_example_size, check_types
 from mmpre.errors import check_choice
 

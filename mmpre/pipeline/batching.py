@@ -45,8 +45,8 @@ def check_compact(recipe: Recipe, program: Program) -> None:
     if not can_be_compact(recipe, program):
         raise ConfigError(
             f"These {recipe.split} examples cannot be compact: that needs uint8 pixels up to a last tensor step "
-            "finish_video or finish_image, and no batch steps; and of an export, that it was written compact. Leave "
-            "out `compact`."
+            "that finishes them, and no batch steps; and of an export, that it was written compact. Leave out "
+            "`compact`."
         )
 
 

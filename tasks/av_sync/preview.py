@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core.steps import Example
-from mmpre.jobs.preview import audio_panels, pixels
+from mmpre.jobs.preview import audio_panels, pixels, video_panels
 from mmpre.jobs.preview.markup import Html, color, figure, grid, image_url, panel, player, still, tag
 from mmpre.jobs.preview.slots import Panel, Slot
 
@@ -32,12 +32,8 @@ def _notes(example: Example, notes: Example) -> Example:
 
 
 def _shows(slot: Slot) -> set[str]:
-    if "audio" in slot.features and {"audio_waveform", "audio_rate"} <= slot.notes.keys():
-        if _is_segmented(slot):
-            return {"video", "audio"}
-        if pixels.frame_axes(slot, "video") == 1:
-            return {"audio"}
-    return set()
+    has_audio = "audio" in slot.features and {"audio_waveform", "audio_rate"} <= slot.notes.keys()
+    return {"video", "audio"} if has_audio and (_is_segmented(slot) or pixels.frame_axes(slot, "video") == 1) else set()
 
 
 def _is_segmented(slot: Slot) -> bool:
@@ -51,6 +47,8 @@ def _render(slots: Sequence[Slot]) -> Iterator[Html]:
     fps, rate = float(notes.get("fps", 25)), int(notes["audio_rate"])
     audio = _join(audio, notes["audio_seconds"], rate) if audio.ndim == 2 else audio[: notes["audio_length"]]
     frames = _join(video, notes["video_seconds"], fps) if _is_segmented(slot) else video
+    if not _is_segmented(slot):
+        yield from video_panels.clip_panels(slots, "video")
     yield panel(
         "Video and audio",
         tag("div.beside", player(frames, fps, audio, rate), _timeline(slot, frames, fps, audio, rate)),

@@ -8,7 +8,7 @@ import json
 import pickle
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mmpre import errors, startup, storage
@@ -32,12 +32,14 @@ def check_options(pipeline_options: Sequence[str]) -> None:
         raise errors.ConfigError(f"Beam refused --pipeline_options: {reason}") from error
 
 
-def run(job: Any, shards: Any, numbers: Sequence[int], pipeline_options: Sequence[str]) -> None:
-    """Has a Beam runner write those of the shards that need it, and waits for it."""
+def run(
+    write: Callable[..., None], job: Any, shards: Any, numbers: Sequence[int], pipeline_options: Sequence[str]
+) -> None:
+    """Has a Beam runner call `write(job, shards, number)` for each number, and waits for it."""
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    work = base64.b64encode(pickle.dumps((job, shards))).decode()
+    work = base64.b64encode(pickle.dumps((write, job, shards))).decode()
     note = storage.join(shards.folder, f".failure-{uuid.uuid4().hex}.json")
     try:
         with beam.Pipeline(options=PipelineOptions(list(pipeline_options))) as pipeline:
@@ -61,13 +63,13 @@ def _error(kind: str, message: str) -> errors.Error:
 
 
 @functools.lru_cache(maxsize=1)
-def _unpack(work: str) -> tuple[Any, Any]:
+def _unpack(work: str) -> tuple[Any, Any, Any]:
     """Reads the manifest once per worker process, and makes sure that it sees what the launcher saw."""
     startup.import_tensorflow()
-    job, shards = pickle.loads(base64.b64decode(work))
+    write, job, shards = pickle.loads(base64.b64decode(work))
     if differences := shards.differences(job.plan(shards.folder).facts):
         raise errors.DataError(f"A worker sees other data than the launcher did: {'; '.join(differences[:4])}.")
-    return job, shards
+    return write, job, shards
 
 
 def _write_shard(shard: int, work: str, note: str) -> None:
@@ -79,10 +81,8 @@ def _write_shard(shard: int, work: str, note: str) -> None:
     if storage.exists(note):
         return
     try:
-        job, shards = _unpack(work)
-        from mmpre.jobs.write import writer
-
-        writer.write_shards(job, shards, writer.shards_to_write(job, shards, [shard]))
+        write, job, shards = _unpack(work)
+        write(job, shards, shard)
     except (errors.ConfigError, errors.DataError) as error:
         if not storage.is_folder(storage.parent(note)):  # The launcher would never see it.
             raise

@@ -91,7 +91,7 @@ def run(
         _withdraw(shards, shard)
     if pipeline_options is not None:
         before = _index_versions(shards, own)
-        beam.run(job, shards, own, pipeline_options)
+        beam.run(_write_if_needed, job, shards, own, pipeline_options)
         written = len(_index_versions(shards, own) - before)
     else:
         pending = shards_to_write(job, shards, own)
@@ -123,6 +123,10 @@ def shards_to_write(job: Job, shards: ShardSet, among: Sequence[int]) -> list[in
                     _withdraw(shards, shard)
                     pending.add(shard)
     return sorted(pending)
+
+
+def _write_if_needed(job: Job, shards: ShardSet, shard: int) -> None:
+    write_shards(job, shards, shards_to_write(job, shards, [shard]))
 
 
 def _withdraw(shards: ShardSet, shard: int) -> None:

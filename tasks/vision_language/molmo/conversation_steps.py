@@ -15,15 +15,18 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import buffers
+from mmpre.core.features import FeatureInfo, Features
 from mmpre.core.kernels import kernel
+from mmpre.core.rejection import Rejection, error_of, reject
 from mmpre.core.setting_checks import check_counts
-from mmpre.core.steps import Example, configurable, error_of, reject, step
+from mmpre.core.steps import Example, configurable, step
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.media import images
 from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops.image import image_sizes
 from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, PerChannel
 from mmpre.ops.text.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
+from mmpre.preprocessors.descriptions import Settings
 from mmpre.preprocessors.expectations import require_after, require_before
 
 from ..boxes.padded_resize import canvas_colors
@@ -103,7 +106,14 @@ def probe_images(example: Example, *, orient: bool = True) -> Example:
     return {**example, "image_paths": paths, "image_sizes": sizes, "orient": orients, "error": error}
 
 
-@step("plan")
+def _describe_tokens(features: Features, settings: Settings) -> Features:
+    info = FeatureInfo(
+        "tokens", vocabulary=lambda: settings["tokenizer"].vocabulary, details={"has_image_tokens": True}
+    )
+    return {"target_tokens": info, "input_tokens": info}
+
+
+@step("plan", describe=_describe_tokens)
 def tokenize_conversation(
     example: Example,
     *,
@@ -223,7 +233,11 @@ def fit_sequence(
     return {**model_inputs.pad_features(example, length, crops), "cut_tokens": tf.maximum(count - length, 0)}
 
 
-@step("decode")
+def _describe_crops(features: Features, settings: Settings) -> Features:
+    return {"images": FeatureInfo("crops", mean=settings["mean"], std=settings["std"], details=settings, column="path")}
+
+
+@step("decode", describe=_describe_crops)
 def decode_crops(
     example: Example,
     *,
@@ -281,7 +295,7 @@ def _decode_crops(
             failures.append(b"")
         except MediaError as failure:
             pixels[own] = -1
-            failures.append(str(failure).encode(errors="surrogateescape"))
+            failures.append(Rejection.from_error(failure).encode().encode(errors="surrogateescape"))
         filled = own.stop
     pixels[filled:] = -1
     return pixels, masks, np.array(failures, object)
