@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 
-import numpy as np
+import tensorflow as tf
 
 from mmpre.core.features import Features
 from mmpre.core.rejection import reject
-from mmpre.core.setting_checks import check_counts
+from mmpre.core.setting_checks import check_counts, check_limit
 from mmpre.core.steps import Example, step
 from mmpre.preprocessors.descriptions import sets
+from mmpre.sources.derived.targets import class_ids
 from mmpre.sources.rows import Rows
 
 _logger = logging.getLogger("mmpre")
@@ -17,14 +18,31 @@ _logger = logging.getLogger("mmpre")
 
 @step("plan", describe=sets("label", details=lambda settings: {"num_classes": settings.get("num_classes")}))
 def check_label(example: Example, *, training: bool, num_classes: int, key: str = "label") -> Example:
-    """Makes the row bad if its label is not below `num_classes`, or in training if it has none (-1)."""
+    """Makes the row bad if its label is not below `num_classes`, or in training if it has none (-1 or NaN).
+
+    One id stays as it is. A list of ids becomes float32 [num_classes], with 1 for each of the row's classes, or -1
+    throughout if it is not labelled. Real numbers become float32.
+    """
     check_counts(num_classes=num_classes)
-    label = example[key]
+    example = dict(example)
+    label, mask = tf.convert_to_tensor(example[key]), example.pop(f"{key}_mask", True)
+    if label.dtype.is_floating:
+        example[key] = tf.where(mask, tf.cast(label, tf.float32), float("nan"))
+        is_absent = tf.reduce_any(tf.math.is_nan(example[key]))
+    else:
+        is_absent, least, most = tf.reduce_any(label == -1), tf.reduce_min(label), tf.reduce_max(label)
+        shown = tf.where(least < -1, least, most)
+        message = "its label {} is outside 0..{}. Correct it, or set NUM_CLASSES to the number of classes."
+        is_outside = (least < -1) | (most >= num_classes)
+        example = reject(example, is_outside, message, shown, num_classes - 1, kind="bad_label")
+        if label.shape.rank:
+            check_limit("example_bytes", 4 * num_classes, f"the size in bytes of a label for {num_classes} classes")
+            flags = tf.reduce_max(tf.one_hot(tf.where(mask, label, -1), num_classes), axis=0)
+            example[key] = tf.where(is_absent, -1.0, flags)
     if training:
         message = "it has no label, which training needs. Add one, or remove the row."
-        example = reject(example, label == -1, message, kind="bad_label")
-    message = "its label {} is outside 0..{}. Correct it, or set NUM_CLASSES to the number of classes."
-    return reject(example, (label < -1) | (label >= num_classes), message, label, num_classes - 1, kind="bad_label")
+        example = reject(example, is_absent, message, kind="bad_label")
+    return example
 
 
 def warn_of_unused_classes(features: Features, members: Sequence[Rows]) -> None:
@@ -33,7 +51,7 @@ def warn_of_unused_classes(features: Features, members: Sequence[Rows]) -> None:
     labelled = [rows for rows in members if "label" in rows.schema.names and len(rows)]
     if not allowed or not labelled:
         return
-    found = max(len(rows.class_names) or np.max(rows.table["label"].to_numpy()) + 1 for rows in labelled)
+    found = max(len(rows.class_names) or class_ids(rows.table["label"])[0].max(initial=-1) + 1 for rows in labelled)
     if 0 < found < allowed:
         message = "%s has %d classes, but the recipe is set for %d. Unless you mean that, set NUM_CLASSES = %d."
         _logger.warning(message, labelled[0].manifest, found, allowed, found)

@@ -6,14 +6,16 @@ import os
 import re
 import string
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError, check_choice, suggest
 from mmpre.sources import filenames
+from mmpre.sources.derived.targets import read_labels
 from mmpre.sources.formats.registry import Path, open_table
-from mmpre.sources.labels import Classes, Labels, class_fields, classes_for, label_ids, read_classes
+from mmpre.sources.labels import Classes, Labels, class_fields, read_classes
 from mmpre.sources.problems import logger
 from mmpre.sources.rows import Rows
 from mmpre.sources.saved_settings import with_saved_settings
@@ -23,6 +25,7 @@ _IMAGE_COLUMNS = ("path", "id", "label", "split")
 _AUDIO_COLUMNS = (*_IMAGE_COLUMNS, "start_seconds", "end_seconds")
 _COLUMNS = (*_AUDIO_COLUMNS, "frame_count")
 _KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
+_PLURAL_LABELS = ("positive_labels", "labels")
 _FORMS = ("general", "something_something", "kinetics", "ucf101")
 
 _CLASS_FILES = {
@@ -49,6 +52,7 @@ def read_clips(
     columns: ColumnMap | None = None,
     form: str | None = None,
     path_template: str | None = None,
+    label_type: str = "single",
 ) -> Rows:
     """Reads one split of a list of videos or frame folders.
 
@@ -60,6 +64,8 @@ def read_clips(
         columns: The manifest's names for the columns, such as {"path": "video"}.
         form: "general", "something_something", "kinetics" or "ucf101". By default it is told from the content.
         path_template: Makes each path from the row's columns, such as "{label}/{youtube_id}.mp4".
+        label_type: "single" for one class in each row, "multi" for several, or "real" for numbers to predict. The
+            last two make `label` a list of ids, or float64. See `targets.read_labels`.
 
     Returns:
         `id`, `path`; `start_seconds`, `end_seconds` (float64, NaN if absent); `label`, `frame_count` (int64, -1 if
@@ -67,7 +73,7 @@ def read_clips(
     """
     if form is not None:
         check_choice("form", form, _FORMS)
-    table = _open(manifest, root, columns, "clips", _COLUMNS, _KINETICS_COLUMNS)
+    table = _open(manifest, root, columns, label_type, "clips", _COLUMNS, _KINETICS_COLUMNS)
     form = form or _recognise(table, labels)
     if labels is None and not table.layout.exact_paths:
         labels = filenames.first_present(storage.parent(table.manifest), _CLASS_FILES.get(form, ()))
@@ -83,9 +89,7 @@ def read_clips(
         _read_ucf101(table, None if labels is None else read_classes(labels))
 
     # UCF101 orders its classes regardless of case, and a test list must agree with the numbers in a training list.
-    classes = classes_for(table, labels, ignore_case=form == "ucf101")
-    table = table.select(split)
-    values = _labelled(table, classes, first_number=int(form == "ucf101"))
+    table, values, classes = _labelled(table, split, labels, label_type, first_number=int(form == "ucf101"))
     values |= {"frame_count": table.counts("frame_count"), **table.time_range()}
     # Only a UCF101 list can look like another form once it has lost rows or its name.
     settled = form if form == "ucf101" or _has_ucf_paths(table) else None
@@ -101,15 +105,16 @@ def read_audio_files(
     labels: Labels | None = None,
     columns: ColumnMap | None = None,
     path_template: str | None = None,
+    label_type: str = "single",
 ) -> Rows:
     """Reads one split of a list, a folder or tars of audio files. The arguments are those of `read_clips`.
 
     Returns:
         `id`, `path`; `start_seconds`, `end_seconds` (float64, NaN if absent); `label` (int64, -1 if absent).
     """
-    table, classes = _open_files(manifest, root, labels, columns, path_template, "audio", _AUDIO_COLUMNS)
-    table = table.select(split)
-    values = _labelled(table, classes) | table.time_range()
+    table = _open_files(manifest, root, columns, path_template, label_type, "audio", _AUDIO_COLUMNS)
+    table, values, classes = _labelled(table, split, labels, label_type)
+    values |= table.time_range()
     return table.rows(values, **class_fields(classes, path_template=path_template))
 
 
@@ -122,21 +127,23 @@ def read_images(
     labels: Labels | None = None,
     columns: ColumnMap | None = None,
     path_template: str | None = None,
+    label_type: str = "single",
 ) -> Rows:
     """Reads one split of a list, a folder or tars of images. The arguments are those of `read_clips`.
 
     Returns:
         `id`, `path`; `label` (int64, -1 if absent).
     """
-    table, classes = _open_files(manifest, root, labels, columns, path_template, "images", _IMAGE_COLUMNS)
-    table = table.select(split)
-    return table.rows(_labelled(table, classes), **class_fields(classes, path_template=path_template))
+    table = _open_files(manifest, root, columns, path_template, label_type, "images", _IMAGE_COLUMNS)
+    table, values, classes = _labelled(table, split, labels, label_type)
+    return table.rows(values, **class_fields(classes, path_template=path_template))
 
 
 def _open(
     manifest: Path,
     root: Path | None,
     columns: ColumnMap | None,
+    label_type: str,
     media: str,
     known: tuple[str, ...],
     headings: tuple[str, ...] = (),
@@ -144,6 +151,8 @@ def _open(
     table = open_table(manifest, root, headings=known + headings, columns=columns, media=media)
     if not table.layout.has_header and not any((columns or {}).values()):
         _name_list_columns(table, may_count="frame_count" in known)
+    if label_type != "single" and "label" not in table:
+        columns = {**{"label": name for name in _PLURAL_LABELS if name in table}, **(columns or {})}
     table.map_columns(known, columns)
     return table
 
@@ -151,24 +160,26 @@ def _open(
 def _open_files(
     manifest: Path,
     root: Path | None,
-    labels: Labels | None,
     columns: ColumnMap | None,
     path_template: str | None,
+    label_type: str,
     media: str,
     known: tuple[str, ...],
-) -> tuple[Table, Classes | None]:
-    table = _open(manifest, root, columns, media, known)
+) -> Table:
+    table = _open(manifest, root, columns, label_type, media, known)
     if path_template:
         table.cells["path"] = _fill_template(path_template, table)
     table.check_columns(known, columns, required=["path"])
-    return table, classes_for(table, labels)
+    return table
 
 
-def _labelled(table: Table, classes: Classes | None, *, first_number: int = 0) -> dict[str, np.ndarray]:
-    """Returns `id`, `path` and `label`."""
+def _labelled(
+    whole: Table, split: str, labels: Labels | None, label_type: str, *, first_number: int = 0
+) -> tuple[Table, dict[str, Any], Classes | None]:
+    """Returns the rows of a split; their `id`, `path` and `label`; and the classes."""
+    table, label, classes = read_labels(whole, split, labels, label_type, first_number=first_number)
     paths = table.paths()
-    ids = label_ids(table, classes, first_number=first_number)
-    return {"id": table.ids(paths), "path": paths, "label": ids}
+    return table, {"id": table.ids(paths), "path": paths, "label": label}, classes
 
 
 def _name_list_columns(table: Table, *, may_count: bool) -> None:

@@ -85,7 +85,10 @@ class ColumnUse:
             if meant.endswith("_seconds") and (_OTHER_UNITS.search(name) or any(isinstance(c, list) for c in filled)):
                 return f"If it limits the clip, write that time in seconds as `{meant}`."
             if meant == "label" and any(isinstance(cell, list) or _SEVERAL.search(str(cell)) for cell in filled):
-                return "It seems to hold multi-label data. For one class in each row, write that as `label`."
+                return (
+                    "It seems to hold multi-label data. To use it, set the reader's `label_type` to 'multi' and its "
+                    f"`columns` to { ({**self.mapping, meant: name})!r}."
+                )
             return f"To use it as {meant!r}, set the reader's `columns` to { ({**self.mapping, meant: name})!r}."
         has_start = "start_seconds" in cells or any(map(_OTHER_NAMES["start_seconds"].search, left))
         if "end_seconds" in absent and has_start and _DURATION.search(name):

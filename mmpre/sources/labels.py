@@ -166,12 +166,16 @@ def _unknown_label(label: str, classes: Classes | None, several: Callable[[], se
         cause = (
             f"the label {show(label)} is a list, as in multi-label data, but the recipe takes one class for each row."
         )
-        return RowError(
-            "bad_label", cause, "Keep one label. If it is one name, pass a class list that holds it as `labels`."
+        remedy = (
+            "Set the reader's `label_type` to 'multi'. If it is one name, pass a class list that holds it as `labels`."
         )
+        return RowError("bad_label", cause, remedy)
     if classes is None:
         cause = f"the label {show(label)} is not a whole number, and labels here are numbers."
-        return RowError("bad_label", cause, "Correct it, or pass a class list as `labels`.")
+        remedy = "Correct it, or pass a class list as `labels`."
+        if NUMERIC.fullmatch(label):
+            remedy += " For numbers to predict, set the reader's `label_type` to 'real'."
+        return RowError("bad_label", cause, remedy)
     if whole_number(label) is not None:
         cause = f"the label {show(label)} is not in the class list, and the other labels are names from it, not ids."
         return RowError("bad_label", cause, "Add it to the list, or write all labels as names or all as ids.")

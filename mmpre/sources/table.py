@@ -357,12 +357,12 @@ class Table:
         return keep.as_column(cells)
 
     def rows(
-        self, columns: Mapping[str, np.ndarray], *, others: tuple["Table", Sequence[str]] | None = None, **fields: Any
+        self, columns: Mapping[str, Any], *, others: tuple["Table", Sequence[str]] | None = None, **fields: Any
     ) -> Rows:
         """Returns the reader's result: `columns` and those to keep, without the bad rows.
 
         Args:
-            columns: Numbers, text or lists of text.
+            columns: NumPy arrays of numbers, text or lists of text; or Arrow arrays.
             others: A table from which this one was selected, and its columns to add as `typed` gives them.
             **fields: Further fields of Rows. By default `media` has just `path`, holding what the reader looked for.
         """
@@ -390,7 +390,7 @@ class Table:
         self.places.add_named(self.root, files)
         in_tars = self.map(self.places.look_up, *files) if self.places else None
         good = ~self.bad if self.bad.any() else slice(None)
-        chosen, shapes = {name: arrays.from_numpy(column[good]) for name, column in columns.items()}, {}
+        chosen, shapes = {name: _in_arrow(column, good) for name, column in columns.items()}, {}
         for name, (holder, heading) in further.items():
             whole = holder.typed(heading)  # Of all splits, so that they agree on its type and shape.
             chosen[name] = whole.take(arrays.from_numpy(np.searchsorted(holder.lines, self.lines[good])))
@@ -404,10 +404,11 @@ class Table:
         fields["locate"] = None if in_tars is None else self.places.locator(in_tars[good])
         return Rows(pa.table(chosen), self.lines[good], self.manifest, self.root, **fields)
 
-    def _check_not_replaced(self, name: str, own: np.ndarray) -> None:
+    def _check_not_replaced(self, name: str, own: Any) -> None:
         """A reader's numbers are those of the column that it knows by that name, but its text is of its own making."""
         heading = column_name(name)
-        if self.as_read and heading in self.as_read and (own.dtype == object or heading not in self.layout.headings):
+        is_text = isinstance(own, np.ndarray) and own.dtype == object
+        if self.as_read and heading in self.as_read and (is_text or heading not in self.layout.headings):
             raise ConfigError(
                 f"{self.manifest}: its column {name!r} cannot be kept, as the reader makes one of that name. Rename it."
             )
@@ -419,6 +420,12 @@ class Table:
             hint = suggest(heading, as_read.cells) if self.layout.has_header else "Add a header row that names it."
             raise ManifestError(f"{self.manifest}: has no column {name!r} to keep. {hint}")
         return as_read if heading in as_read else self
+
+
+def _in_arrow(column: Any, good: np.ndarray | slice) -> pa.Array:
+    if isinstance(column, np.ndarray):
+        return arrays.from_numpy(column[good])
+    return column if isinstance(good, slice) else column.filter(arrays.from_numpy(good))
 
 
 def _number(name: str, cell: str, decimal_comma: bool) -> float:

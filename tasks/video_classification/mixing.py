@@ -119,6 +119,14 @@ def mix_pixels(clips: Any, mix: Mix) -> tf.Tensor:
 
 
 def soft_targets(labels: Any, shares: Any, num_classes: int, smoothing: float) -> tf.Tensor:
-    """Returns float32 [B, num_classes]: smoothed one-hot `labels` [B], each mixed with its partner's by `shares`."""
-    own = tf.one_hot(labels, num_classes, dtype=tf.float64) * (1 - smoothing) + smoothing / num_classes
-    return tf.cast(shares[:, None] * own + (1 - shares[:, None]) * own[::-1], tf.float32)
+    """Returns float32 targets, each mixed with its partner's by `shares` [B].
+
+    Class ids [B] become smoothed one-hot [B, num_classes]. Floats [B, ...], multi-hot or real, are only mixed.
+    """
+    labels = tf.convert_to_tensor(labels)
+    if labels.dtype.is_floating:
+        own = tf.cast(labels, tf.float64)
+    else:
+        own = tf.one_hot(labels, num_classes, dtype=tf.float64) * (1 - smoothing) + smoothing / num_classes
+    shares = tf.reshape(shares, [-1] + [1] * (own.shape.rank - 1))
+    return tf.cast(shares * own + (1 - shares) * own[::-1], tf.float32)

@@ -29,6 +29,7 @@ def mix_clips(
     """Mixes clip j of `video` with clip B - 1 - j, and adds `target`, float32 [B, num_classes].
 
     `target` is the one-hot `label`, smoothed by `smoothing` and mixed as the pixels are. `label` stays the clip's own.
+    A multi-hot or real-valued `label` is mixed without smoothing, and `target` has its shape.
     `layout` is that of `finish_crops`, and the other settings are those of `mixing.draw`.
     """
     check_counts(num_classes=num_classes)

@@ -11,6 +11,7 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from mmpre import storage
@@ -76,8 +77,9 @@ def _first_row(report: Report) -> dict[str, Any]:
     for name, value in (rows.cells(0) if len(rows) else {}).items():
         if value == value and value not in ("", [], "[]") and (value != -1 or name in rows.kept):
             understood[name] = value
-            if name == "label" and rows.class_names:
-                understood["class"] = rows.class_names[value]
+            if name == "label" and rows.class_names and np.asarray(value).dtype.kind == "i":
+                names = [rows.class_names[each] for each in np.atleast_1d(value) if each >= 0]
+                understood["class"] = names if isinstance(value, list) else names[0]
             elif name in ("text", "objects", "sentences", "segmentation", "bbox") and isinstance(value, str):
                 with contextlib.suppress(ValueError):
                     understood[name] = json.loads(value)

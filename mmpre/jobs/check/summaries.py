@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mmpre.jobs.check.surveys import Properties
+from mmpre.sources.derived.targets import class_ids
 from mmpre.sources.rows import Rows
 
 
@@ -40,8 +41,9 @@ def class_counts(rows: Rows, good: np.ndarray) -> dict[str, int]:
     counts: collections.Counter[int] = collections.Counter()
     if "objects" in rows.columns:
         counts.update(each["label"] for text in rows.columns["objects"][good] for each in json.loads(text))
-    elif "label" in rows.columns and rows.columns["label"].dtype == np.int64:
-        counts.update(rows.columns["label"][good].tolist())
+    elif "label" in rows.schema.names:
+        ids, owners = class_ids(rows.table["label"])
+        counts.update(ids[np.isin(owners, np.arange(len(rows))[good])].tolist())
     names = dict(enumerate(rows.class_names))
     named = collections.Counter(dict.fromkeys(names.values(), 0))
     for label in sorted(label for label in counts if label >= 0):

@@ -109,6 +109,8 @@ def _chips(slot: Slot, shown: set[str]) -> Html:
     for key, values in sorted(slot.features.items()):
         if key == "label" and np.ndim(values) == 0 and isinstance(values, np.integer):
             texts[key] = "none" if values < 0 else slot.class_name(int(values))
+        elif key == "label" and slot.has_classes and np.ndim(values) == 1 and values.dtype.kind == "f":
+            texts[key] = ", ".join(map(slot.class_name, np.flatnonzero(values > 0).tolist())) or "none"
         elif (
             key not in shown
             and np.ndim(values) <= 1

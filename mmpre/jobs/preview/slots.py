@@ -10,6 +10,7 @@ from mmpre.core.features import FeatureInfo
 from mmpre.core.steps import Example
 from mmpre.jobs.preview.markup import Html
 from mmpre.pipeline.feed import Member
+from mmpre.sources.arrays import dtype_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Slot:
     def info(self, key: str) -> FeatureInfo:
         """Returns what the steps say of a feature. If they say nothing, its name stands for its modality."""
         return self.member.recipe.features.get(key) or FeatureInfo(key)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the labels are class ids, rather than real numbers."""
+        schema = self.member.rows.schema
+        return "label" not in schema.names or dtype_of(schema.field("label").type).kind == "i"
 
     def class_name(self, label: int) -> str:
         """Returns the name of a label id, or else its number."""

@@ -67,7 +67,7 @@ def _views(slot: Slot, key: str, title: str, clips: np.ndarray, views: Sequence[
 
 def _soft_target(slot: Slot) -> Html | None:
     target = np.asarray(slot.features.get("target", 0))
-    if target.ndim != 1 or target.dtype.kind != "f":
+    if target.ndim != 1 or target.dtype.kind != "f" or not slot.has_classes:
         return None
     order = np.argsort(-target, kind="stable")
     shown = [int(label) for label in order[:_MAX_CLASSES] if target[label] > target.min()]

@@ -265,3 +265,20 @@ def test_finish_videos_settings_hold_in_training(load):
 def test_an_absurd_size_names_its_limit_at_once(load, bindings, variable):
     with pytest.raises(ConfigError, match=f"over the limit of .* raise MMPRE_MAX_{variable}"):
         load("kinetics", "validation", ["wide,0"], *bindings)
+
+
+@pytest.mark.parametrize(
+    ("label_type", "cells", "labels"),
+    [("multi", ["a;c", "b"], [[1, 0, 1], [0, 1, 0]]), ("real", ["0.5", "-3"], [0.5, -3])],
+)
+def test_several_labels_and_real_ones_are_mixed_like_the_pixels(folder, tmp_path, label_type, cells, labels):
+    (tmp_path / "list.csv").write_text(f"path,label\nwide,{cells[0]}\ntall,{cells[1]}\n")
+    bindings = [*SMALL, "NUM_CLASSES = 3", f"read_clips.label_type = '{label_type}'", "repeat_clip.repeats = 1"]
+    options = {"manifest": tmp_path / "list.csv", "root": folder, "batch_size": 2, "shuffle": False}
+    batch = next(iter(mmpre.load("kinetics", "train", bindings=bindings, **options)))
+    label, target = batch["label"], batch["target"]
+    assert label.dtype == target.dtype == np.float32
+    np.testing.assert_array_equal(label, labels)
+    share = np.ravel(target[0] - label[1])[0] / np.ravel(label[0] - label[1])[0]
+    assert 0 < share < 1
+    np.testing.assert_allclose(target, share * label + (1 - share) * label[::-1], atol=1e-6)
