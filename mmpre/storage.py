@@ -95,6 +95,12 @@ def status(path: Path) -> Status:
     return Status(result.st_size, f"{result.st_ino}-{result.st_mtime_ns}", stat.S_ISDIR(result.st_mode))
 
 
+def stamp(path: Path) -> tuple[int, str]:
+    """Returns what changes when a file is rewritten, but not when it is moved or mounted on another machine."""
+    found = status(path)
+    return found.size, found.version if is_remote(path) else found.version.partition("-")[2]
+
+
 def exists(path: Path) -> bool:
     """Says whether a file or folder is there."""
     with contextlib.suppress(FileNotFoundError):

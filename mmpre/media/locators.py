@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import unicodedata
+import zlib
 from collections.abc import Callable, Iterator
 
 from mmpre import storage
@@ -20,18 +21,45 @@ _GUESSED_SUFFIXES = 8  # So many are tried after a bare id before its folder is 
 
 # Messages leave out what stands between two of these, so a locator shows as the path that it stands for.
 HIDDEN = "\x1e"
-_TAR_PREFIX = f"{HIDDEN}tar:"
+TAR_PREFIX = f"{HIDDEN}tar:"
+RANGE_PREFIX = f"{HIDDEN}range:"
 
 
-def tar_locator(tar: str, start: int, size: int, header_checksum: int, name: str) -> str:
-    """Returns what stands for a member of a tar. Any process can read it, without the tar's index."""
-    return f"{_TAR_PREFIX}{start},{size},{header_checksum},{tar}{HIDDEN}{name}"
+def range_locator(prefix: str, file: str, start: int, size: int, checksum: int, name: str) -> str:
+    """Returns what stands for a range of a larger file. Any process can read it, without that file's index.
+
+    `checksum` is that of the member's header in a tar, and else `file_checksum`.
+    """
+    return f"{prefix}{start},{size},{checksum},{file}{HIDDEN}{name}"
+
+
+def file_checksum(file: str) -> int:
+    """Returns a number that changes when the file is rewritten."""
+    return zlib.crc32(repr(storage.stamp(file)).encode())
+
+
+def open_range(locator: str) -> Blob:
+    """Returns the bytes that a `range_locator` with any prefix stands for, if their file is as it was."""
+    name, file, size, start, checksum = _fields(locator)
+    with reading(name):
+        try:
+            is_same = file_checksum(file) == checksum
+        except FileNotFoundError:
+            cause = f"lies in {file}, which is not there. Start again, where every reader can reach that file."
+            raise MediaError(name, cause, "missing") from None
+    if not is_same:
+        raise MediaError(name, f"lies in {file}, which has changed since it was read. Start again.", "corrupt")
+    return Blob(name, file, size, start)
+
+
+def _fields(locator: str) -> tuple[str, str, int, int, int]:
+    place, _, name = locator.partition(":")[2].partition(HIDDEN)
+    start, size, checksum, file = place.split(",", 3)
+    return name, file, int(size), int(start), int(checksum)
 
 
 def _open_tar_member(locator: str) -> Blob:
-    place, _, name = locator.removeprefix(_TAR_PREFIX).partition(HIDDEN)
-    start, size, header_checksum, tar = place.split(",", 3)
-    return TarMember(name, tar, int(size), int(start), int(header_checksum))
+    return TarMember(*_fields(locator))
 
 
 def _open_data_uri(uri: str) -> Blob:
@@ -43,7 +71,7 @@ def _open_data_uri(uri: str) -> Blob:
     raise MediaError(name, "is a data URI without valid base64. Write it as data:image/png;base64,DATA.", "corrupt")
 
 
-_openers: dict[str, Opener] = {_TAR_PREFIX: _open_tar_member, "data:": _open_data_uri}
+_openers: dict[str, Opener] = {TAR_PREFIX: _open_tar_member, RANGE_PREFIX: open_range, "data:": _open_data_uri}
 
 
 def register_scheme(prefix: str, opener: Opener) -> None:

@@ -28,6 +28,7 @@ class Problem:
         cause: What was found, as a sentence.
         remedy: What to do, as a sentence.
         sample: The row's shard and key, if it is a sample of a tar, which has no lines to look up.
+        part: "FILE:LINE", if the manifest consists of several files.
     """
 
     manifest: str
@@ -37,10 +38,12 @@ class Problem:
     cause: str
     remedy: str
     sample: str = ""
+    part: str = ""
 
     def __str__(self) -> str:
         sample = f" {self.sample}:" if self.sample else ""
-        return f"{self.manifest}:{self.line}:{sample} {self.cause} {self.remedy}"
+        place = self.part or f"{self.manifest}:{self.line}"
+        return f"{place}:{sample} {self.cause} {self.remedy}"
 
 
 class RowError(Exception):
@@ -83,6 +86,11 @@ def raising_problems() -> Iterator[None]:
         yield
     finally:
         _collection.reset(token)
+
+
+def is_collecting() -> bool:
+    """Says whether `collect_problems` is in force."""
+    return _collection.get() is not None
 
 
 def report(problem: Problem) -> None:

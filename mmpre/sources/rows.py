@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,14 @@ def canonical_split(split: str) -> str:
     return _SPLIT_ALIASES.get(split, split)
 
 
+class Part(NamedTuple):
+    """One of a manifest's files: its name, the lines of those before it, and where in the root its own paths start."""
+
+    name: str
+    lines_before: int
+    folder: str = ""
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """How a manifest is written, and how it was opened.
@@ -35,12 +43,13 @@ class Layout:
         has_header: False if the columns of a delimited file have no names.
         delimiter: What separates its cells.
         quoted: Whether its cells may be in quotation marks, and so span lines.
-        unit: What `Rows.lines` counts: "line", "entry", or "sample" for rows that are found by their name.
+        unit: What `Rows.lines` counts: "line", "entry", "row", or "sample" for rows that are found by their name.
         all_text: Whether every cell is trimmed text, so that numbers and lists are yet to be parsed.
         exact_paths: Whether the paths were found rather than typed, so that they are never tidied.
         media: What was looked for: "clips", "videos", "audio" or "images".
         headings: The columns that the reader knows.
         mapped: The pairs of a column and the user's name for it.
+        parts: The files that the manifest consists of, if it is not just one. Lines count through all of them.
     """
 
     format: str = "json"
@@ -53,6 +62,12 @@ class Layout:
     media: str = ""
     headings: tuple[str, ...] = ()
     mapped: tuple[tuple[str, str], ...] = ()
+    parts: tuple[Part, ...] = ()
+
+    def part_of(self, line: int) -> str:
+        """Returns "FILE:LINE" in the part that holds a line, or "" if there are no parts."""
+        part = next((part for part in reversed(self.parts) if part.lines_before < line), None)
+        return f"{part.name}:{line - part.lines_before}" if part else ""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -105,8 +120,8 @@ class Rows:
         return tuple(self.media)
 
     def where(self, row: int) -> str:
-        """Returns "manifest:line" for a row number."""
-        return f"{self.manifest}:{self.lines[row]}"
+        """Returns "manifest:line" for a row number, or the same for the part that holds it."""
+        return self.layout.part_of(int(self.lines[row])) or f"{self.manifest}:{self.lines[row]}"
 
     def cells(self, row: int) -> dict[str, Any]:
         """Returns one row as plain Python values, with paths as they are written."""

@@ -16,6 +16,7 @@ from typing import Any
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources.problems import logger
+from mmpre.sources.stored import local_copies
 from mmpre.sources.webdataset import tar_scanner
 from mmpre.sources.webdataset.tar_scanner import Member
 
@@ -56,24 +57,21 @@ def read_index(path: str) -> list[Member]:
 
 def index_paths(path: str) -> tuple[str, str]:
     """Returns where a tar's index may lie: beside it, or else in the user's cache folder."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     digest = hashlib.blake2b(os.fsencode(storage.absolute(path)), digest_size=16).hexdigest()
     return (
         storage.join(storage.parent(path), f".{os.path.basename(path)}.mmpre.json.gz"),
-        os.path.join(cache, "mmpre", "tar-indexes", f"{digest}.json.gz"),
+        os.path.join(local_copies.folder("tar-indexes"), f"{digest}.json.gz"),
     )
 
 
 def _stamp(path: str) -> dict[str, Any]:
-    """Returns what changes when a tar is rewritten. Not its inode, which a move or another machine's mount changes."""
     try:
-        status = storage.status(path)
-        modified = status.version if storage.is_remote(path) else str(os.stat(path).st_mtime_ns)
+        size, modified = storage.stamp(path)
     except FileNotFoundError:
         raise ManifestError(f"{path}: there is no such file. Check the name and the working folder.") from None
     except PermissionError:
         raise ManifestError(f"{path}: cannot be opened: permission denied.") from None
-    return {"size": status.size, "modified": modified}
+    return {"size": size, "modified": modified}
 
 
 @contextlib.contextmanager

@@ -1,21 +1,23 @@
-"""Rows whose files lie inside tars. Any manifest names such a file as `SHARD.tar/MEMBER`."""
+"""Where the media lie that are ranges of larger files. Any manifest may name a tar's as `SHARD.tar/MEMBER`."""
 
 import array
 import functools
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from mmpre import storage
 from mmpre.errors import MediaError
-from mmpre.media.locators import find_path, tar_locator
+from mmpre.media.locators import RANGE_PREFIX, TAR_PREFIX, file_checksum, find_path, range_locator
 from mmpre.sources.problems import RowError, show
 from mmpre.sources.rows import Locate, as_paths
 from mmpre.sources.webdataset import tar_index
 from mmpre.sources.webdataset.tar_scanner import Member, member_name
 
 _INSIDE = re.compile(r"(?<=\.tar)/", re.IGNORECASE)
+_UNTIDY = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
 _NOWHERE = (-1, 0, 0, 0)
 
 
@@ -25,26 +27,55 @@ def split_path(path: str) -> tuple[str, str]:
     return tar, "".join(member)
 
 
+def embedded_name(*parts: object) -> str:
+    """Returns a path for embedded media, such as FILE/ROW/COLUMN, that readers leave as it is when they tidy paths."""
+    return unicodedata.normalize("NFC", _UNTIDY.sub("_", "/".join(map(str, parts))).strip())
+
+
 class Places:
-    """Where the members of some tars lie, by their paths as a manifest writes them."""
+    """Where embedded media and the members of tars lie, by their paths as a table's cells have them."""
 
     def __init__(self) -> None:
-        self._tars: list[str] = []
+        self._files: list[tuple[str, str]] = []  # Each with the prefix of its locators.
         self._written: set[str] = set()
         self._numbers: dict[str, int] = {}
         self._places = array.array("q", _NOWHERE)
 
     def __bool__(self) -> bool:
-        return bool(self._tars)
+        return bool(self._files)
 
     def add(self, written: str, path: str, members: Iterable[Member]) -> None:
         """Takes note of the tar at `path`, which the manifest calls `written`."""
         for name, start, size, checksum, text in members:
             if text is None:
                 self._numbers[f"{written}/{name}"] = len(self._places) // len(_NOWHERE)
-                self._places.extend((len(self._tars), start, size, checksum))
-        self._tars.append(storage.absolute(path))
+                self._places.extend((len(self._files), start, size, checksum))
+        self._files.append((TAR_PREFIX, storage.absolute(path)))
         self._written.add(written)
+
+    def add_ranges(self, path: str, ranges: Iterable[tuple[str, int, int]], prefix: str = RANGE_PREFIX) -> None:
+        """Takes note of media that are embedded in the file at `path`: a source, or its local copy.
+
+        Args:
+            path: The file. Its media become bad rows if it changes later.
+            ranges: For each, the path that stands for it in the cells (see `embedded_name`), its start and its size.
+            prefix: That of a registered scheme, if the bytes are no media file as they are.
+        """
+        checksum = file_checksum(path)
+        for name, start, size in ranges:
+            self._numbers[name] = len(self._places) // len(_NOWHERE)
+            self._places.extend((len(self._files), start, size, checksum))
+        self._files.append((prefix, storage.absolute(path)))
+
+    def update(self, other: "Places", folder: str) -> None:
+        """Takes over the places of another table, whose paths get `folder` before them."""
+        places = np.frombuffer(other._places, np.int64).reshape(-1, len(_NOWHERE))[1:].copy()
+        places[:, 0] += len(self._files)
+        before = len(self._places) // len(_NOWHERE) - 1
+        self._numbers.update((storage.join(folder, name), before + at) for name, at in other._numbers.items())
+        self._written.update(storage.join(folder, tar) for tar in other._written)
+        self._places.frombytes(places.tobytes())
+        self._files += other._files
 
     def add_named(self, root: str, columns: Sequence[np.ndarray]) -> None:
         """Takes note of every tar into which a path in these columns leads."""
@@ -79,9 +110,11 @@ class Places:
         counts = np.fromiter(map(len, numbers), np.int64, len(numbers))
         files = np.fromiter((number for row in numbers for number in row), np.int64)
         places = np.frombuffer(self._places, np.int64).reshape(-1, len(_NOWHERE))[files]
-        return functools.partial(_locate, tuple(self._tars), places, np.cumsum(counts) - counts)
+        return functools.partial(_locate, tuple(self._files), places, np.cumsum(counts) - counts)
 
 
-def _locate(tars: Sequence[str], places: np.ndarray, firsts: np.ndarray, row: int, place: int, path: str) -> str:
-    tar, start, size, checksum = places[firsts[row] + place].tolist()
-    return path if tar < 0 else tar_locator(tars[tar], start, size, checksum, path)
+def _locate(
+    files: Sequence[tuple[str, str]], places: np.ndarray, firsts: np.ndarray, row: int, place: int, path: str
+) -> str:
+    file, start, size, checksum = places[firsts[row] + place].tolist()
+    return path if file < 0 else range_locator(*files[file], start, size, checksum, path)
