@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from mmpre import lazy
-from mmpre.errors import ConfigError, DataError, Error, ManifestError, MediaError, StorageError
+from mmpre.errors import ConfigError, DataError, Error, ManifestError, MediaError, StorageError, WorkerError
 
 __version__ = "0.1.0"
 
@@ -21,7 +21,7 @@ _PUBLIC = {
 _PACKAGES = ("media", "metrics", "ops", "torch")
 _names, _get = lazy.exports(__name__, _PUBLIC)
 
-__all__ = ["ConfigError", "DataError", "Error", "ManifestError", "MediaError", "StorageError"]
+__all__ = ["ConfigError", "DataError", "Error", "ManifestError", "MediaError", "StorageError", "WorkerError"]
 __all__ += _names
 
 

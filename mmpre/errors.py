@@ -43,6 +43,10 @@ class StorageError(Error, OSError):
     """A disk, bucket or service is failing. It stops a run, and never counts as a bad row. Exit status 1."""
 
 
+class WorkerError(Error, RuntimeError):
+    """A worker process died. The message says how."""
+
+
 def shorten(text: str, max_length: int = 400) -> str:
     """Leaves the middle out of text that is too long for a message."""
     half = max_length // 2 - 2

@@ -60,7 +60,11 @@ def _held_stderr() -> Iterator[None]:
 
 def usable_cores() -> int:
     """Returns the cores that this process may use: its affinity, capped by a container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _usable_cores(os.getpid())
+
+
+def _usable_cores(pid: int) -> int:
+    cores = len(os.sched_getaffinity(pid)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):  # No cgroup, or "max".
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
@@ -68,5 +72,11 @@ def usable_cores() -> int:
 
 
 def default_threads() -> int:
-    """Returns this rank's share of the usable cores."""
-    return max(1, usable_cores() // max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1)))
+    """Returns this rank's share of the usable cores.
+
+    The ranks of a machine share their launcher's cores. A rank that is bound to some of those, as by torchrun's
+    `--numa-binding`, has had its share or part of it taken already.
+    """
+    own = usable_cores()
+    launcher = max(own, _usable_cores(os.getppid()))
+    return max(1, min(own, launcher // max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))))

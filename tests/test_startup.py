@@ -15,3 +15,10 @@ def test_an_imported_tensorflow_finds_no_gpu_in_silence_and_a_gpu_is_left_alone(
     startup._look_for_gpus_quietly.cache_clear()
     startup.import_tensorflow()
     assert len(looks) == (not has_gpu) and not capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("own", "launcher", "threads"), [(128, 128, 16), (16, 128, 16), (64, 128, 16), (8, 8, 1)])
+def test_cores_are_divided_once_among_ranks_however_they_are_bound(own, launcher, threads, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    monkeypatch.setattr(startup, "_usable_cores", {os.getpid(): own, os.getppid(): launcher}.get)
+    assert startup.default_threads() == threads

@@ -92,7 +92,7 @@ def host_step(
 def _token(function: Callable[..., Any]) -> str:
     """A script that defines a step is a module of the file's name to the service's workers."""
     module = function.__module__
-    if module == "__main__":
+    if module in ("__main__", "__mp_main__"):
         module = Path(getattr(sys.modules[module], "__file__", module)).stem
     return "".join(each if each.isalnum() and each.isascii() else "_" for each in f"host_{module}_{function.__name__}")
 

@@ -21,7 +21,10 @@ from mmpre.pipeline.fingerprints import Fingerprint
 from mmpre.pipeline.members import import_tasks
 from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Options, Stream
+from mmpre.pipeline.workers.pool import check_workers
+from mmpre.pipeline.workers.worker_stream import WorkerStream, pool_for
 from mmpre.records.shards import ShardSet
+from mmpre.sources import arrays
 from mmpre.sources.rows import Rows
 
 _STORED: Any = "as stored"
@@ -39,7 +42,9 @@ class _Export:
         count = shards.records // details["epochs"]
         # Release 0.1 listed all of a row's files, joined by a control character.
         paths = [cell.partition("\x1f")[0] for cell in self._index["path"][:count]]
-        columns = pa.table({"id": self._index["id"][:count], "path": paths})
+        columns = pa.table(
+            {"id": arrays.from_numpy(self._index["id"][:count]), "path": arrays.from_numpy(np.array(paths, object))}
+        )
         names = tuple(details["class_names"])
         self.rows = Rows(columns, self._index["line"][:count], details["manifest"], details["root"], class_names=names)
         stored = [details["finish"], *details.get("more_finishes", ())]
@@ -116,6 +121,7 @@ def read(
     state: Mapping[str, Any] | None = None,
     threads: int | None = None,
     prefetch: int = 2,
+    workers: int = 0,
 ) -> Stream:
     """Returns the stream of batches of a folder that `mmpre export` wrote. The arguments are those of `mmpre.load`.
 
@@ -135,7 +141,10 @@ def read(
         batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error or "skip", compact, threads, prefetch
     )
     export = _Export(shards)
-    stream = Stream([Member(export.rows, export.recipe)], options)
+    members = [Member(export.rows, export.recipe)]
+    if workers := check_workers(workers):
+        return WorkerStream(members, options, pool_for("read", shards.folder, options, workers), state)
+    stream = Stream(members, options)
     if state is not None:
         stream.seek(state)
     return stream

@@ -108,9 +108,3 @@ def with_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
     options.experimental_optimization.inject_prefetch = False
     options.experimental_warm_start = False
     return dataset.with_options(options)
-
-
-def LocalExamples(members: Sequence[Member], threads: int) -> Examples:
-    import importlib
-
-    return importlib.import_module("mmpre.pipeline.lanes").LocalExamples(members, threads)

@@ -6,6 +6,9 @@ from typing import Any
 
 from mmpre.pipeline.members import select
 from mmpre.pipeline.stream import Options, Stream
+from mmpre.pipeline.workers.pool import check_workers
+from mmpre.pipeline.workers.stream_request import reusable
+from mmpre.pipeline.workers.worker_stream import WorkerStream, pool_for
 
 Path = str | os.PathLike[str]
 
@@ -32,6 +35,7 @@ def load(
     threads: int | None = None,
     prefetch: int = 2,
     service: str | None = None,
+    workers: int = 0,
 ) -> Stream:
     """Returns the stream of batches that a recipe makes of a manifest.
 
@@ -56,18 +60,27 @@ def load(
             If a manifest is given too, the cache must match it.
         compact: Leaves the video as unsegmented uint8, to be finished on the device.
         state: What `Stream.state` returned, to go on from there.
-        threads: By default the usable cores, divided by `LOCAL_WORLD_SIZE`.
+        threads: In each process. By default they share this rank's part of the usable cores.
         prefetch: Finished batches to keep ready.
         service: "grpc://HOST:PORT" of a dispatcher from `mmpre serve`, whose workers then make the examples.
+        workers: Processes that take turns at making the batches, or 0 for this process. The batches are the same.
 
     Raises:
         ConfigError: For a wrong recipe, binding or argument, or a state from another stream.
         ManifestError: If the manifest cannot be read.
     """
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
-    selection = select(recipe, split, manifest=manifest, cache_dir=cache_dir, bindings=bindings, keep=keep)
-    members = selection.read(manifest, root, labels, cache_dir)
-    stream = Stream(members, options, rates=selection.rates_of(members), service=service)
+    data: dict[str, Any] = {"manifest": manifest, "root": root, "labels": labels, "cache_dir": cache_dir}
+    settings: dict[str, Any] = {"bindings": bindings, "keep": keep}
+    if workers := check_workers(workers):
+        data, settings = reusable(data), reusable(settings)
+    selection = select(recipe, split, manifest=data["manifest"], cache_dir=cache_dir, **settings)
+    members = selection.read(**data)
+    rates = selection.rates_of(members)
+    if workers:
+        pool = pool_for("load", recipe, options, workers, split=split, service=service, **data, **settings)
+        return WorkerStream(members, options, pool, state, rates=rates, service=service)
+    stream = Stream(members, options, rates=rates, service=service)
     if state is not None:
         stream.seek(state)
     return stream

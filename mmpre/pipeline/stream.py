@@ -16,7 +16,7 @@ from mmpre.core import buffers, kernels
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.pipeline import batching, feed, fingerprints, packing, state
+from mmpre.pipeline import batching, feed, fingerprints, lanes, packing, state
 from mmpre.pipeline.bad_rows import Monitor, as_dropped_error
 from mmpre.pipeline.handover import to_batch, to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
@@ -84,8 +84,9 @@ class Stream:
         self._members, self._options = members, options
         self._recipe = recipe = members[0].recipe
         self._threads = options.threads or startup.default_threads()
-        self._monitor = Monitor(options.on_error, recipe.split, recipe.tolerance)
-        self._order = self._make_order(rates)
+        self._order = order = self._make_order(rates)
+        share = order.batches_per_epoch * order.batch_size / max(1, sum(order.sizes))
+        self._monitor = Monitor(options.on_error, recipe.split, recipe.tolerance, share=share)
         self._examples = self._choose_examples(service)
         self.programs = self._examples.programs
         self._check_assembly()
@@ -106,7 +107,7 @@ class Stream:
             return ServedExamples(self._members, service)
         if self._packed:
             return packing.PackedExamples(self._members, self._order, self._monitor, self._threads)
-        return feed.LocalExamples(self._members, self._threads)
+        return lanes.LocalExamples(self._members, self._threads)
 
     def _make_order(self, rates: Sequence[float] | None) -> Order:
         options, training = self._options, self._recipe.split == "train"
@@ -174,24 +175,14 @@ class Stream:
         self._iterator = None if self._exhausted else iterator
         return batch
 
-    def epoch_batches(self, offset: int = 0, stride: int = 1) -> Iterator[tuple[Batch, dict[str, Any]]]:
-        """Yields every `stride`-th batch of the rest of this epoch, from the `offset`-th, each with the state after it.
+    def strided(self, offset: int, stride: int) -> Iterator[Batch]:
+        """Yields every `stride`-th batch from the `offset`-th after the position, and moves past each.
 
-        Several processes can so share one rank's work. Running out leaves the stream at the start of the next epoch. A
-        packed stream never runs out.
+        Several processes can so share one rank's work, unless the stream is packed.
         """
-        self.close()
-        if self.batches_per_epoch is None:
-            if stride != 1:
-                raise ConfigError("A packed stream cannot be shared among several workers. Use one, with more threads.")
-            stop = self._end
-        else:
-            stop = min(self._end, (self._position // self.batches_per_epoch + 1) * self.batches_per_epoch)
-        batches = range(self._position + offset, stop, stride)
-        iterator = self._start(batches)
-        for number in batches:
-            yield self._take(iterator, number), self.state()
-        self._position = max(self._position, stop)
+        self._iterator = None
+        batches = range(self._position + offset, self._end, stride)
+        return map(functools.partial(self._take, self._start(batches)), batches)
 
     def state(self) -> dict[str, Any]:
         """Returns the position after the last batch handed over, as a small JSON-able dict for `load(state=...)`."""

@@ -1,12 +1,14 @@
-"""The PyTorch bridge, and helpers for a training loop. Importing it does not import TensorFlow."""
+"""The PyTorch bridge, and helpers for training. Importing it imports neither TensorFlow nor transformers."""
 
 import importlib.util
+from typing import Any
 
 if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("mmpre.torch needs PyTorch. Run: pip install torch", name="torch")
 
+from mmpre.errors import WorkerError
 from mmpre.torch.bridge.loaders import Loader, loader
-from mmpre.torch.bridge.workers import WorkerError
+from mmpre.torch.trainers.mixin import TrainerMixin
 from mmpre.torch.training.checkpoints import Checkpoints, load_weights
 from mmpre.torch.training.distributed import (
     gather,
@@ -36,6 +38,8 @@ __all__ = [
     "Meter",
     "Meters",
     "MixedPrecision",
+    "Trainer",
+    "TrainerMixin",
     "WorkerError",
     "cosine_schedule",
     "count_parameters",
@@ -58,3 +62,11 @@ __all__ = [
     "weight_decay_groups",
     "worker_seed",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Trainer":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from mmpre.torch.trainers.transformers_trainer import Trainer
+
+    return Trainer

@@ -132,12 +132,13 @@ def test_an_endless_stream_has_no_length(tmp_path):
         len(stream)
 
 
-def test_workers_share_an_epoch(tmp_path):
-    whole = toy.valid_examples(toy.load(tmp_path, 10, batch_size=2, epochs=2))
+def test_a_stride_goes_on_across_epochs(tmp_path):
     stream = toy.load(tmp_path, 10, batch_size=2, epochs=2)
-    taken = list(stream.epoch_batches(1, 2)) + list(stream.epoch_batches(0, 3))
-    assert [state["position"] for _, state in taken] == [2, 4, 6, 9]
-    assert toy.valid_examples(batch for batch, _ in taken) == whole[2:4] + whole[6:8] + whole[10:12] + whole[16:18]
+    start, whole = stream.state(), toy.valid_examples(stream)
+    stream.seek(start)
+    taken = [(batch, stream.state()["position"]) for batch in stream.strided(1, 3)]
+    assert [position for _, position in taken] == [2, 5, 8]
+    assert toy.valid_examples(batch for batch, _ in taken) == whole[2:4] + whole[8:10] + whole[14:16]
 
 
 def test_skipping_logs_counts_and_copies(tmp_path, caplog):

@@ -1,1 +1,1 @@
-"""The loader, its worker processes, and the way of a batch from them to the device."""
+"""The loader, its shard, and the way of a batch to the device."""

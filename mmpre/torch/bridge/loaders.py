@@ -1,24 +1,26 @@
 """`mmpre.torch.loader`."""
 
 import contextlib
-import dataclasses
-import logging
+import itertools
 import numbers
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from mmpre import startup, storage
 from mmpre.errors import ConfigError
-from mmpre.torch.bridge import devices
-from mmpre.torch.bridge.worker_stream import Reader, Registrations, Request, State
-from mmpre.torch.bridge.workers import Workers
-from mmpre.torch.training.distributed import get_rank, get_world_size
+from mmpre.pipeline.workers.pool import Pool, check_workers
+from mmpre.pipeline.workers.stream_reader import Reader, State
+from mmpre.pipeline.workers.stream_request import Registrations, Request, reusable
+from mmpre.torch.bridge import accelerate_state, devices, shards
 
-_log = logging.getLogger(__name__)
+_ONE_PROCESS = (
+    "A loader serves only the process that made it. Do not wrap it in another DataLoader. In Lightning, make it in "
+    "train_dataloader()."
+)
 
 
 def loader(
@@ -43,19 +45,18 @@ def loader(
         state: What `Loader.state_dict` or `Stream.state` returned, to go on from there.
         module_import: Modules that register your own steps, readers and Tasks. They are imported beside the pipeline.
         **options: The other arguments of `mmpre.load` or `mmpre.read`. `shard` is by default this process's rank and
-            world size.
+            world size. It may also be the data-parallel process group, or a device mesh.
 
     Raises:
         StorageError: If shared memory cannot hold a few batches; and whatever `mmpre.load` raises.
     """
-    if not isinstance(workers, numbers.Integral) or workers < 0:
-        raise ConfigError(f"workers must be a whole number of at least 0, not {workers!r}.")
+    workers = check_workers(workers)
     if epochs is not None and (not isinstance(epochs, numbers.Integral) or epochs < 1):
         raise ConfigError(f"epochs must be None or a whole number of at least 1, not {epochs!r}.")
     if workers and torch.utils.data.get_worker_info() is not None:
-        raise ConfigError('A worker cannot start a loader. Make it under `if __name__ == "__main__":`.')
-    if options.get("shard") is None:
-        options["shard"] = (get_rank(), get_world_size())
+        raise ConfigError("A DataLoader's worker cannot start a loader. Iterate the loader itself, with `workers`.")
+    is_default_shard = options.get("shard") is None
+    options = reusable(options) | {"shard": shards.resolve(options.get("shard")), "epochs": None}
     if split is not None:
         options["split"] = split
     source = os.fspath(recipe)
@@ -66,13 +67,19 @@ def loader(
         [module_import] if isinstance(module_import, str) else list(module_import),
         Registrations.find() if workers else Registrations(),
     )
-    return Loader(request, _usable(device), int(workers), epochs and int(epochs), state)
+    device = _usable(device)
+    reader = Pool(request, workers) if workers else _read_here(request)
+    return Loader(reader, device, epochs and int(epochs), state, options["shard"], is_default_shard=is_default_shard)
 
 
 def _is_export(source: str, options: Mapping[str, Any]) -> bool:
+    if source.startswith("hf:") and not source.startswith("hf://"):  # A checkpoint's recipe, rather than a URL.
+        return False
     # A folder of data may well have the name of its recipe.
-    names_data = options.get("manifest") or options.get("cache_dir") or "MANIFEST" in str(options.get("bindings"))
-    return not names_data and (storage.is_folder(source) or ("/" in source and not source.endswith(".gin")))
+    given = [options.get(name) for name in ("manifest", "cache_dir")]
+    if any(value is not None for value in given) or "MANIFEST" in str(options.get("bindings")):
+        return False
+    return storage.is_folder(source) or ("/" in source and not source.endswith(".gin"))
 
 
 def _usable(name: str | torch.device) -> torch.device:
@@ -82,16 +89,11 @@ def _usable(name: str | torch.device) -> torch.device:
         raise ConfigError(f"torch cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
 
 
-def _start(request: Request, workers: int) -> Reader | Workers:
-    if workers > 1 and request.options.get("threads") is None:
-        threads = max(1, startup.default_threads() // workers)
-        request = dataclasses.replace(request, options={**request.options, "threads": threads})
-    if workers:
-        return Workers(request, workers)
+def _read_here(request: Request) -> Reader:
     if "tensorflow" not in sys.modules:  # It is here for us alone, so it gets none of the GPU's memory.
         startup.import_tensorflow()
         sys.modules["tensorflow"].config.set_visible_devices([], "GPU")
-    return Reader(request)
+    return Reader(request.open())
 
 
 class Loader:
@@ -102,27 +104,39 @@ class Loader:
 
     Attributes:
         device: Where the tensors arrive.
+        shard: (rank, number of ranks) among the ranks that read different rows.
+        batch_size: Rows in each of this rank's batches.
         batches_per_epoch: How many batches each rank gets in one epoch. None if the stream is packed.
         class_names: The name of each label id, if the labels have names.
         skipped: How many bad rows were skipped for the batches handed over.
     """
 
+    batch_sampler = None  # Lightning expects one wherever there is a `sampler`.
+
     def __init__(
-        self, request: Request, device: torch.device, workers: int, epochs: int | None, state: State | None
+        self,
+        reader: Reader | Pool,
+        device: torch.device,
+        epochs: int | None,
+        state: State | None,
+        shard: tuple[int, int],
+        *,
+        is_default_shard: bool,
     ) -> None:
-        self._reader = _start(request, workers)
-        description = self._reader.describe(state)
-        if description.batches_per_epoch is None and workers > 1:
-            _log.warning("A packed stream cannot be shared among workers, so one will read it, with all the threads.")
-            self._reader.close()
-            self._reader = _start(request, 1)
+        self._reader = reader
+        description = reader.describe(state)
         self.device = device
+        self.shard = (int(shard[0]), int(shard[1]))
+        self.batch_size: int = description.state["global_batch_size"] // self.shard[1]
         self.batches_per_epoch = description.batches_per_epoch
         self.class_names = description.class_names
         self.skipped = 0
+        self._is_default_shard = is_default_shard
         self._finishes = description.finishes
         self._state = description.state
         self._length = epochs and self.batches_per_epoch and epochs * self.batches_per_epoch
+        self._resumed = state is not None  # It stands where a saved state put it.
+        self._nothing_left = False  # That state is from the very end of the epoch that `set_epoch` named.
         self._mid_loop = False
         self._loop: object = None
         self._owner = os.getpid()
@@ -138,33 +152,74 @@ class Loader:
 
     def __iter__(self) -> Iterator[devices.Batch]:
         if os.getpid() != self._owner:
-            raise ConfigError("A loader serves only the process that made it. Do not wrap it in another DataLoader.")
+            raise ConfigError(_ONE_PROCESS)
+        self._check_shard()
         if self._mid_loop and self._length:
-            self._state = {**self._state, "position": self._state["position"] + -self._state["position"] % self._length}
+            self._move_to(self._state["position"] + -self._state["position"] % self._length)
         self._mid_loop, self._loop = False, object()
         return self._batches(self._loop)
 
     def _batches(self, loop: object) -> Iterator[devices.Batch]:
         self._require_current(loop)
-        while True:
-            delivered = devices.deliver(self._reader.read(self._state), self.device, self._finishes)
-            try:
-                with contextlib.closing(delivered):
-                    for batch, progress in delivered:
-                        self._state, self._mid_loop = progress.state, True
-                        self.skipped += progress.skipped
-                        yield batch
-                        self._require_current(loop)
-            except Exception:
-                if loop is self._loop:
-                    self._mid_loop = False
-                raise
-            if self._length and self._state["position"] % self._length == 0:
-                return
+        if self.shard[1] > 1:
+            accelerate_state.refuse_second_sharding()
+        if self._nothing_left:
+            self._nothing_left = False
+            return
+        count = self._length and self._length - self._state["position"] % self._length
+        try:
+            items = itertools.islice(self._reader.read(self._state), count)
+            delivered = devices.deliver(items, self.device, self._finishes)
+            with contextlib.closing(delivered), accelerate_state.active_loop(self._last_batch_rows()) as status:
+                for batch, progress in delivered:
+                    self._state, self._mid_loop, self._resumed = progress.state, True, False
+                    self.skipped += progress.skipped
+                    if self._length and self.batches_per_epoch:
+                        status.end_of_dataloader = self._state["position"] % self.batches_per_epoch == 0
+                    yield batch
+                    self._require_current(loop)
+                    self._check_shard()
+        except Exception:
+            if loop is self._loop:
+                self._mid_loop = False
+            raise
+
+    def _last_batch_rows(self) -> int:
+        """Returns the rows in an epoch's last global batch, or 0 if it has no padding."""
+        state = self._state
+        return 0 if state["drop_remainder"] else state["rows"] % state["global_batch_size"]
+
+    def _check_shard(self) -> None:
+        if self._is_default_shard:
+            shards.check_default(self.shard)
 
     def _require_current(self, loop: object) -> None:
         if loop is not self._loop:
             raise ConfigError("This loop is over: its loader has since been closed, moved or iterated again.")
+
+    def _move_to(self, position: int) -> None:
+        self._state, self._resumed = {**self._state, "position": position}, False
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop the one of this number, from 0. An endless loader takes no notice.
+
+        If a state from within that epoch has just been loaded, the loop gives what is left of it, which may be nothing.
+        """
+        if not isinstance(epoch, numbers.Integral) or epoch < 0:
+            raise ConfigError(f"The epoch must be a whole number of at least 0, not {epoch!r}.")
+        if not self._length:
+            return
+        start, stop = int(epoch) * self._length, (int(epoch) + 1) * self._length
+        if not (self._resumed and start <= self._state["position"] <= stop):
+            self._move_to(start)
+        self._nothing_left = self._state["position"] == stop
+        if self._mid_loop:  # A loop that has yet to begin stays valid: Lightning makes it before it sets the epoch.
+            self._mid_loop, self._loop = False, None
+
+    @property
+    def sampler(self) -> "Loader":
+        """The loader itself, for Lightning and other code that calls `loader.sampler.set_epoch`."""
+        return self
 
     def state_dict(self) -> State:
         """Returns the position after the last batch handed over, not counting prefetched ones. It is JSON-able."""
@@ -173,7 +228,9 @@ class Loader:
     def load_state_dict(self, state: State) -> None:
         """Moves to a saved state. Raises ConfigError, naming the difference, if it is of other data or settings."""
         self._loop = None
-        self._state, self._mid_loop = self._reader.describe(state or {}).state, False
+        self._check_shard()
+        self._state = self._reader.describe(state or {}).state
+        self._resumed, self._nothing_left, self._mid_loop = True, False, False
 
     def close(self) -> None:
         """Ends the workers, as dropping the loader does. It keeps its position, and starts them again if read."""
@@ -185,3 +242,21 @@ class Loader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    # Trainers that take it for a dataset or a DataLoader end up here. Each error has the type that Python would raise.
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(
+            "A loader gives whole batches and cannot be indexed. Iterate it, or pass it to mmpre.torch.Trainer in "
+            "place of transformers.Trainer; for another trainer, add mmpre.torch.TrainerMixin to its bases."
+        )
+
+    @property
+    def dataset(self) -> NoReturn:
+        raise AttributeError(
+            "A loader has no `dataset`, and needs no skip_first_batches: it resumes from its state at once. Call "
+            "accelerator.register_for_checkpointing(loader), or use mmpre.torch.Trainer."
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(_ONE_PROCESS)

@@ -17,14 +17,33 @@ def _joined() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def _srun_tasks() -> int:
+    """Returns how many tasks srun started, if this is one of them and no other launcher has given it a rank; else 0."""
+    if os.environ.get("RANK") or not os.environ.get("SLURM_PROCID"):
+        return 0
+    # A batch script is task 0 of the job's SLURM_NTASKS too, although it runs alone.
+    in_job = None if os.environ.get("ENVIRONMENT") == "BATCH" else os.environ.get("SLURM_NTASKS")
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS") or in_job or 0)
+    return tasks if tasks > 1 else 0
+
+
 def get_rank() -> int:
-    """Returns this process's rank: the process group's, else torchrun's `RANK`, else 0."""
-    return dist.get_rank() if _joined() else int(os.environ.get("RANK") or 0)
+    """Returns this process's rank: the process group's, else torchrun's `RANK`, else srun's `SLURM_PROCID`, else 0."""
+    if _joined():
+        return dist.get_rank()
+    return int(os.environ["SLURM_PROCID"] if _srun_tasks() else os.environ.get("RANK") or 0)
 
 
 def get_world_size() -> int:
-    """Returns the number of ranks: the process group's, else torchrun's `WORLD_SIZE`, else 1."""
-    return dist.get_world_size() if _joined() else int(os.environ.get("WORLD_SIZE") or 1)
+    """Returns the number of ranks: the process group's, else torchrun's `WORLD_SIZE`, else srun's tasks, else 1."""
+    return dist.get_world_size() if _joined() else _srun_tasks() or int(os.environ.get("WORLD_SIZE") or 1)
+
+
+def _own_gpu() -> int:
+    if not _srun_tasks():
+        return int(os.environ.get("LOCAL_RANK") or 0)
+    # With --gpus-per-task=1, a task sees only its own.
+    return 0 if torch.cuda.device_count() == 1 else int(os.environ.get("SLURM_LOCALID") or 0)
 
 
 def is_main_process() -> bool:
@@ -33,15 +52,16 @@ def is_main_process() -> bool:
 
 
 def init_distributed(device: str | torch.device | None = None) -> torch.device:
-    """Joins torchrun's process group, or makes a group of one on a free local port, and returns this rank's device.
+    """Joins the ranks of torchrun or srun, or makes a group of one on a free local port. Returns this rank's device.
 
     Args:
-        device: By default CUDA if there is a GPU, else the CPU. "cuda" means GPU number `LOCAL_RANK`. The backend is
-            torch's usual one for the device: NCCL on CUDA, gloo on the CPU. A group that exists already is kept.
+        device: By default CUDA if there is a GPU, else the CPU. "cuda" means GPU number `LOCAL_RANK`, or
+            `SLURM_LOCALID`. The backend is torch's usual one for the device: NCCL on CUDA, gloo on the CPU. A group
+            that exists already is kept.
     """
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK") or 0) if device.index is None else device.index
+        index = _own_gpu() if device.index is None else device.index
         if index >= torch.cuda.device_count():
             raise ConfigError(
                 f"This rank needs GPU {index}, but torch sees {torch.cuda.device_count()} GPUs. Start at most one rank "
@@ -50,6 +70,11 @@ def init_distributed(device: str | torch.device | None = None) -> torch.device:
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
     if not _joined():
+        if _srun_tasks() and not (os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")):
+            raise ConfigError(
+                f"srun started {_srun_tasks()} tasks, which need an address to meet at. Before srun, run: export "
+                'MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1) MASTER_PORT=29500'
+            )
         store = None if get_world_size() > 1 else _private_store()
         dist.init_process_group(
             dist.get_default_backend_for_device(device),
@@ -70,7 +95,7 @@ def _private_store() -> "dist.Store":
 
 def _has_peers() -> bool:
     if get_world_size() > 1 and not _joined():
-        raise ConfigError(f"WORLD_SIZE is {get_world_size()}, but no process group exists. Call init_distributed().")
+        raise ConfigError(f"There are {get_world_size()} ranks, but no process group. Call init_distributed().")
     return get_world_size() > 1
 
 

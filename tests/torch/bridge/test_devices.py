@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from mmpre.core.finishing import Finish
+from mmpre.pipeline.workers import shared_memory
 from mmpre.torch import Checkpoints, MixedPrecision, sample_embedding
-from mmpre.torch.bridge import devices, shared_memory
+from mmpre.torch.bridge import devices
 from mmpre.torch.training import distributed
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import itertools
 import json
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -12,14 +11,17 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
 import mmpre
+from mmpre import storage
 from mmpre.cli import main as cli
+from mmpre.pipeline.workers.stream_request import Registrations
 from mmpre.torch import WorkerError, loader
-from mmpre.torch.bridge import worker_stream
+from mmpre.torch.bridge import loaders
 from tests import toy
 from tools.train_example import BINDINGS
 
@@ -42,11 +44,11 @@ def expected(settings):
 
 @pytest.fixture(scope="module")
 def started(settings):
-    others = set(multiprocessing.active_children())
+    others = children()
     with torch.device("meta"):  # As after torch.set_default_device("cuda"), which a plain DataLoader cannot bear.
         batches = loader("av_sync", "train", **settings)
     with batches:
-        [worker] = set(multiprocessing.active_children()) - others
+        [worker] = children() - others
         yield batches, batches.state_dict(), worker
 
 
@@ -55,6 +57,10 @@ def batches(started):
     """One loader with one worker for all tests, set back to its start."""
     started[0].load_state_dict(started[1])
     return started[0]
+
+
+def children():
+    return set(psutil.Process().children())
 
 
 def assert_same(got, wanted):
@@ -75,7 +81,7 @@ def test_each_loop_gives_the_next_epoch_from_the_same_worker(batches, started, e
     generator = torch.get_rng_state()
     assert len(batches) == BATCHES
     assert_same([*batches, *batches, *batches], expected)
-    assert started[2].is_alive()
+    assert started[2].status() != psutil.STATUS_ZOMBIE
     assert torch.equal(torch.get_rng_state(), generator)
 
 
@@ -137,15 +143,13 @@ def test_two_workers_with_the_users_own_task_keep_the_order_and_raise_a_bad_row(
     importlib.import_module("mmpre.tasks")
     importlib.import_module("own_steps")
     mmpre.register_task("own_bridge_task", tmp_path / "own.gin")
-    found = worker_stream.Registrations.find()
+    found = Registrations.find()
     assert "own_steps" in found.modules
     # Other tests have left steps in this process, whose modules would be slow to import.
-    monkeypatch.setattr(
-        worker_stream.Registrations, "find", lambda: worker_stream.Registrations(["own_steps"], None, found.recipes)
-    )
+    monkeypatch.setattr(Registrations, "find", lambda: Registrations(["own_steps"], None, found.recipes))
     settings = {**settings, "bindings": BINDINGS[:2], "batch_size": 1}
     wanted = list(mmpre.load("own_bridge_task", "test", on_error="skip", **settings))
-    others = set(multiprocessing.active_children())
+    others = children()
     batches = loader("own_bridge_task", "test", workers=2, compact=True, **settings)
     sys.modules["seqio"].TaskRegistry.remove("own_bridge_task")
 
@@ -161,24 +165,22 @@ def test_two_workers_with_the_users_own_task_keep_the_order_and_raise_a_bad_row(
     assert [batch.pop("gpus").tolist() for batch in wanted] == [["0"]] * 7
     assert_same(got[:7], wanted)
     assert [batch["row"].item() for batch in got[7:]] == [0, 1, 2]
-    assert len(set(multiprocessing.active_children()) - others) == 2
+    assert len(children() - others) == 2
     batches.close()
-    assert not set(multiprocessing.active_children()) - others
+    assert not children() - others
 
 
 def test_a_plain_script_gets_no_tensorflow_and_leaves_nothing_when_killed(settings, tmp_path):
-    prefix = f"mmpre-test-{os.getpid()}"
     script = f"""
-        import multiprocessing, os, signal, sys, time
+        import os, signal, sys, time
         import mmpre.torch
-        multiprocessing.current_process()._config["semprefix"] = "/{prefix}"
         batches = mmpre.torch.loader("av_sync", manifest=sys.argv[1], bindings={BINDINGS}, batch_size=2)
         try:
             for batch in batches:
                 os.killpg(0, signal.SIGINT)  # As a terminal does on Ctrl-C.
                 time.sleep(600)
         except KeyboardInterrupt:
-            print(len(list(batches)), "tensorflow" in sys.modules, flush=True)
+            print(len(list(batches)), "tensorflow" in sys.modules or "transformers" in sys.modules, flush=True)
         time.sleep(600)
     """
     (tmp_path / "unguarded.py").write_text(textwrap.dedent(script))
@@ -186,8 +188,10 @@ def test_a_plain_script_gets_no_tensorflow_and_leaves_nothing_when_killed(settin
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as trainer:
         try:
             assert trainer.stdout.readline().split() == [str(BATCHES), "False"]
-            assert psutil.Process(trainer.pid).children()
-            assert not list(Path("/dev/shm").glob(f"*{prefix}*"))
+            [worker] = psutil.Process(trainer.pid).children()
+            if sys.platform == "linux":
+                maps = Path(f"/proc/{worker.pid}/maps").read_text().splitlines()
+                assert {line.endswith("(deleted)") for line in maps if "/dev/shm/" in line} == {True}
             trainer.kill()
             # The pipe ends only when every process that inherited it has.
             assert trainer.communicate(timeout=120)[0] == ""
@@ -257,11 +261,30 @@ def test_wrong_arguments_are_refused(settings, options, message):
         loader("av_sync", **settings, **options)
 
 
-def test_steps_in_a_script_are_found_only_behind_a_guard(tmp_path):
-    script, ran = tmp_path / "train.py", tmp_path / "ran"
-    registrations = worker_stream.Registrations(["__main__"], str(script))
-    script.write_text(f"open({str(ran)!r}, 'w').close()\n")
-    [failure] = registrations.repeat()
-    assert 'if __name__ == "__main__"' in failure and not ran.exists()
-    script.write_text(script.read_text() + "if __name__ == '__main__':\n    raise ValueError\n")
-    assert registrations.repeat() == [] and ran.exists()
+def test_set_epoch_names_the_loop_and_respects_a_loaded_state(settings, expected):
+    batches = loader("av_sync", workers=0, **settings)
+    start, early = batches.state_dict(), iter(batches)
+    batches.sampler.set_epoch(2)
+    assert_same(take(early, 1), expected[2 * BATCHES :][:1])
+    for position, epoch, first in [(None, 2, 2 * BATCHES), (5, 1, 5), (5, 0, 0), (BATCHES, 1, BATCHES)]:
+        if position:
+            batches.load_state_dict({**start, "position": position})
+        batches.set_epoch(epoch)
+        assert_same(take(batches, 1), [expected[first]])
+    batches.load_state_dict({**start, "position": BATCHES})
+    batches.set_epoch(0)
+    assert not list(batches)
+    assert_same(take(batches, 1), [expected[BATCHES]])
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "is_export"),
+    [
+        ("hf:owner/model", {}, False),
+        ("hf://datasets/owner/export", {}, True),
+        ("some/recipe", {"manifest": np.zeros(2)}, False),  # Like a DataFrame, it is neither true nor false.
+    ],
+)
+def test_a_slash_does_not_always_mean_an_export(source, options, is_export, monkeypatch):
+    monkeypatch.setattr(storage, "is_folder", lambda _: False)
+    assert loaders._is_export(source, options) == is_export

@@ -47,3 +47,26 @@ def test_gather_moves_a_tensor_to_where_the_backend_can_carry_it(monkeypatch, ba
     monkeypatch.setattr(torch, "cat", lambda parts: torch.ones(2))  # A meta tensor has no values to bring back.
     gather(torch.ones(2))
     assert [tensor.device.type for tensor in seen] == [carried_on] * 2
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ("SLURM_PROCID=3 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=4 ENVIRONMENT=BATCH", (3, 4)),
+        ("SLURM_PROCID=3 SLURM_NTASKS=4 WORLD_SIZE=4", (3, 4)),
+        ("SLURM_PROCID=0 SLURM_NTASKS=4 ENVIRONMENT=BATCH", (0, 1)),  # The batch script itself.
+        ("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 RANK=11 WORLD_SIZE=16", (11, 16)),  # srun torchrun.
+    ],
+)
+def test_srun_gives_the_rank_unless_another_launcher_does(monkeypatch, variables, place):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    assert (get_rank(), get_world_size()) == place
+
+
+def test_sruns_tasks_are_told_to_set_an_address(monkeypatch):
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    with pytest.raises(mmpre.ConfigError, match=r"srun started 2 tasks.*export MASTER_ADDR="):
+        init_distributed("cpu")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mmpre
-from mmpre.torch.bridge import shared_memory
+from mmpre.pipeline.workers import shared_memory
 
 
 @pytest.fixture

@@ -1,49 +1,26 @@
-"""The side of the bridge that holds the stream. Only making a `Reader` imports TensorFlow."""
+"""A call of `mmpre.load` or `mmpre.read`, with all that another process needs to repeat it."""
 
 import dataclasses
 import functools
 import importlib
 import inspect
-import itertools
 import runpy
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 import mmpre
-from mmpre.core.finishing import Finish
 from mmpre.errors import ConfigError, check_choice
 from mmpre.sources.rows import canonical_split
-
-State = dict[str, Any]
-
-
-class Description(NamedTuple):
-    """What a loader must know of its stream before the first batch."""
-
-    state: State
-    batches_per_epoch: int | None
-    batch_bytes: int
-    finishes: Sequence[Finish]
-    class_names: Any
-
-
-class Progress(NamedTuple):
-    """The state after a batch, and the number of bad rows that were skipped for it."""
-
-    state: State
-    skipped: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Registrations:
-    """The steps and recipes that a trainer has registered, in a form in which another process can repeat that.
+    """The steps and recipes that a process has registered, as data from which another process can repeat that.
 
     Attributes:
-        modules: The modules that define steps.
+        modules: The modules that define steps and sources.
         script: The file of the module `__main__`, if it has one.
         recipes: The gin file of each name.
         shadowing: Those of the modules in which a step has the name of a built-in one.
@@ -71,9 +48,11 @@ class Registrations:
         from mmpre.pipeline.config import registered_steps
 
         built_in, own = registered_steps()
-        modules = list(dict.fromkeys(module for module, _ in own))
+        modules = [module for module, _ in own]
+        if set(seqio.MixtureRegistry.names()) - recipes.keys():
+            modules.append("__main__")  # seqio does not say who added a Mixture, but the script leads there.
         shadowing = [module for module, name in own if name in built_in]
-        return cls(modules, getattr(sys.modules["__main__"], "__file__", None), recipes, shadowing)
+        return cls(list(dict.fromkeys(modules)), getattr(sys.modules["__main__"], "__file__", None), recipes, shadowing)
 
     def repeat(self) -> list[str]:
         """Registers what this process lacks. Returns a sentence for each failure, as the recipe may not need that."""
@@ -82,7 +61,7 @@ class Registrations:
             try:
                 self._run_script() if name == "__main__" else importlib.import_module(name)
             except Exception as error:
-                failures.append(f"The loader's worker could not import the steps in {name}: {error}")
+                failures.append(f"The worker could not import what {name} registers: {error}")
         for name, file in self.recipes.items():
             from mmpre.pipeline.members import registered_recipes
 
@@ -90,7 +69,7 @@ class Registrations:
                 if name not in registered_recipes():
                     mmpre.register_task(name, file)
             except ConfigError as error:
-                failures.append(f"The loader's worker could not register {name!r}: {error}")
+                failures.append(f"The worker could not register {name!r}: {error}")
         return failures
 
     def _run_script(self) -> None:
@@ -107,9 +86,22 @@ def _run_once(script: str) -> None:
     runpy.run_path(script, run_name="__mp_main__")
 
 
+def reusable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the arguments with each iterator as a list, since every process reads them."""
+    return {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """A call of `mmpre.load` or `mmpre.read` that can be sent to another process."""
+    """A call that can be sent to another process.
+
+    Attributes:
+        function: "load" or "read".
+        source: The recipe, or the export's folder.
+        options: The other arguments. A manifest may be any object that pickles.
+        module_import: Modules to import first.
+        registrations: What to register if the recipe needs it.
+    """
 
     function: str
     source: str
@@ -117,10 +109,11 @@ class Request:
     module_import: Sequence[str] = ()
     registrations: Registrations = dataclasses.field(default_factory=Registrations)
 
-    def open(self) -> Any:
-        """Returns the stream, without an end."""
+    def open(self, **defaults: Any) -> Any:
+        """Returns the stream. `defaults` stand in for arguments that are absent or None."""
         call = getattr(mmpre, self.function)
-        options = self._options_for_read() if self.function == "read" else self.options
+        options = self._options_for_read() if self.function == "read" else dict(self.options)
+        options |= {name: value for name, value in defaults.items() if options.get(name) is None}
         for name in options:
             check_choice(f"argument for mmpre.{self.function}", name, inspect.signature(call).parameters)
         for name in self.module_import:
@@ -131,19 +124,17 @@ class Request:
             except ImportError as error:
                 raise ConfigError(f"module_import names {name!r}, which cannot be imported: {error}") from error
         # Without these, the built-in steps of the same names would run.
-        for failure in dataclasses.replace(
-            self.registrations, modules=self.registrations.shadowing, recipes={}
-        ).repeat():
+        for failure in Registrations(self.registrations.shadowing, self.registrations.script).repeat():
             raise ConfigError(failure)
         try:
-            return call(self.source, **options, epochs=None)
+            return call(self.source, **options)
         except ConfigError:
             # Only now, because the trainer's modules may bring along all that a worker is there to keep apart.
             if self.registrations == Registrations():
                 raise
         failures = self.registrations.repeat()
         try:
-            return call(self.source, **options, epochs=None)
+            return call(self.source, **options)
         except ConfigError as error:
             raise ConfigError("\n".join([str(error), *failures])) from error
 
@@ -157,42 +148,6 @@ class Request:
             if shards and shards.split != canonical_split(split):
                 raise ConfigError(f"{self.source} is an export of the {shards.split} split, not of {split!r}.")
         for name in inspect.signature(mmpre.load).parameters.keys() - inspect.signature(mmpre.read).parameters.keys():
-            if options.get(name) in (None, (), []):
+            if options.get(name) is None or (isinstance(options[name], list | tuple) and not options[name]):
                 options.pop(name, None)
         return options
-
-
-class Reader:
-    """Reads every `stride`-th batch of a stream, from the `offset`-th after a given state."""
-
-    def __init__(self, request: Request, offset: int = 0, stride: int = 1) -> None:
-        self._stream = request.open()
-        self._offset, self._stride = offset, stride
-
-    def describe(self, state: State | None) -> Description:
-        """Checks the state, if there is one, and describes the stream there."""
-        stream = self._stream
-        if state is not None:
-            stream.seek(state)
-        specs = [spec for spec in stream.element_spec.values() if spec.dtype.name != "string"]
-        size = sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
-        return Description(stream.state(), stream.batches_per_epoch, size, stream.finishes, stream.class_names)
-
-    def read(self, state: State) -> Iterator[tuple[dict[str, np.ndarray], Progress]]:
-        """Yields its share of the rest of the state's epoch."""
-        stream, length = self._stream, self._stream.batches_per_epoch
-        if state != stream.state():
-            stream.seek(state)
-        if self._stride > 1:
-            batches = stream.epoch_batches(self._offset, self._stride)
-        else:  # Plain iteration keeps the pipeline running from one epoch into the next.
-            rest = itertools.islice(stream, length and length - state["position"] % length)
-            batches = ((batch, stream.state()) for batch in rest)
-        skipped = stream.skipped
-        for batch, after in batches:
-            skipped, before = stream.skipped, skipped
-            yield batch, Progress(after, skipped - before)
-
-    def close(self) -> None:
-        """Stops the pipeline's threads until it is read again."""
-        self._stream.close()

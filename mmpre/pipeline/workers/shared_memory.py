@@ -1,4 +1,4 @@
-"""Carries batches from a worker to the trainer through blocks of shared memory that are used again and again.
+"""Carries batches from a worker to its parent through blocks of shared memory that are used again and again.
 
 Fresh shared memory costs a page fault every 4 kB on each side, which takes longer than making the batch. So each block
 is mapped once. Its first byte says whose turn it is. Blocks are files without a name, passed over a socket, so they
@@ -23,7 +23,7 @@ from mmpre.errors import StorageError
 _FOLDER = "/dev/shm" if os.path.isdir("/dev/shm") else tempfile.gettempdir()
 _ALIGNMENT = 64
 _SMALLEST_LENT_BYTES = 1 << 17  # Smaller arrays are copied, so that keeping a label does not hold a whole block.
-_MOST_LENT_BLOCKS = 8  # A trainer that keeps more batches gets copies, which bounds shared memory and open files.
+_MOST_LENT_BLOCKS = 8  # A parent that keeps more batches gets copies, which bounds shared memory and open files.
 _FREE, _SENT, _LENT = range(3)
 
 
@@ -99,7 +99,7 @@ class Sender:
 
 
 class Receiver:
-    """The trainer's end."""
+    """The parent's end."""
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel

@@ -1,0 +1,1 @@
+"""Loaders as the data sets of the transformers `Trainer` and its subclasses."""
