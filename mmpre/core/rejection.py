@@ -50,7 +50,9 @@ class Rejection:
     def decode(cls, error: str) -> "Rejection":
         """Reads an example's `error`. Plain text, which a step may also put there, has the kind "rejected"."""
         start, *fields = error.split(_SEPARATOR, 4)
-        found = cls.from_message(error) if start or len(fields) != 4 else cls(*fields)
+        kind, file, cause, remedy = ("", "", error, "") if start or len(fields) != 4 else fields
+        # Without a remedy of its own, a message may end in a value that brings one.
+        found = cls(kind, file, cause, remedy) if remedy else cls.from_message(cause, kind, file)
         return cls(*found._short_fields())
 
     def encode(self) -> str:

@@ -26,7 +26,8 @@ def test_every_field_survives_whatever_it_holds():
     assert Rejection.decode(Rejection("empty", "a\x1db", "is empty.").encode()).cause == "is empty."
 
 
-def test_a_value_never_becomes_the_remedy():
+def test_a_value_gives_the_remedy_only_if_the_message_has_none():
+    assert rejection_of("it is bad: {}.", tf.constant("no text. Add some")).remedy == "Add some."
     found = rejection_of("its text is {}. Shorten it to {}.", tf.constant("One. Two"), 5, kind="too_large")
     assert found == Rejection("too_large", "", "its text is One. Two.", "Shorten it to 5.")
 

@@ -8,13 +8,12 @@ import tensorflow as tf
 from clu.data import ArraySpec, DatasetIterator
 
 from mmpre import storage
-from mmpre.pipeline.stream import Batch, Stream
 
 
 class StreamIterator(DatasetIterator):
     """Gives the stream's numeric features, since a JAX device holds no text. `row` still tells the examples apart."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Any) -> None:  # A `Stream`, whose module imports this one.
         self._stream = stream
         self._start = stream.state()
 
@@ -26,7 +25,7 @@ class StreamIterator(DatasetIterator):
             if spec.dtype != tf.string
         }
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> dict[str, Any]:
         return {key: array for key, array in next(self._stream).items() if array.dtype != object}
 
     def reset(self) -> None:
