@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mmpre.jobs.demo import scenes
-from mmpre.jobs.demo.entries import Demo
+from mmpre.jobs.demo.entries import Demo, Files
 from mmpre.jobs.demo.scenes import COLORS, PLACES, SHAPES, SPLITS, fill, image_size, things_in
 
 
@@ -36,7 +36,7 @@ def _merges() -> str:
     return "".join(dict.fromkeys(pairs))
 
 
-_FILES = {
+_FILES: Files = {
     **scenes.image_files(),
     **{_mask_path(number): functools.partial(_mask, number) for number in range(len(SPLITS))},
     "referring.jsonl": functools.partial(scenes.json_lines, _reference),

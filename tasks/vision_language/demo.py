@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmpre.jobs.demo import scenes
-from mmpre.jobs.demo.entries import Demo
+from mmpre.jobs.demo.entries import Demo, Files
 from mmpre.jobs.demo.scenes import PLACES, SHAPES, SPLITS, image_path, image_size, things_in
 from mmpre.ops.text.vocabularies import write_byte_tokenizer
 
@@ -48,7 +48,10 @@ def _tokenizer() -> bytes:
         return path.read_bytes()
 
 
-_TEXTS = {"captions.jsonl": functools.partial(scenes.json_lines, _conversation), "byte_tokenizer.json": _tokenizer}
+_TEXTS: Files = {
+    "captions.jsonl": functools.partial(scenes.json_lines, _conversation),
+    "byte_tokenizer.json": _tokenizer,
+}
 _PACKED = ["preview", "molmo", "--gin", "recipe.pack=@pack_sequences", "--out", "{}/packed.html"]
 
 DEMOS = [

@@ -84,5 +84,7 @@ def test_what_planning_a_clip_raises_gets_its_kind(folder, start, end, sample_ra
 )
 def test_what_decoding_an_image_raises_gets_its_kind(folder, name, segmentation, side, kind):
     options = {"mask_path": "", "segmentation": segmentation, "annotated_size": (side, side)}
-    _, error = referring.read_letterboxed(str(folder / name), "", **options, size=8, warp_mask=True)
+    _, error = referring.read_letterboxed(
+        str(folder / name), "", **options, size=8, warp_mask=True, orient=None, alpha="white"
+    )
     assert finding(folder, name, error.numpy().decode()).kind == kind
