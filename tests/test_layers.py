@@ -10,7 +10,7 @@ import pytest
 from tests.conftest import REPOSITORY
 
 # Each may import only from those before it. The modules directly in mmpre/ come before all of them.
-LAYERS = "core media sources ops preprocessors records pipeline metrics jobs tasks torch cli".split()  # noqa: SIM905
+LAYERS = "checkpoints core media sources ops preprocessors records pipeline metrics jobs tasks torch cli".split()  # noqa: SIM905
 FILES = sorted([*REPOSITORY.glob("mmpre/**/*.py"), *REPOSITORY.glob("tasks/**/*.py")])
 
 

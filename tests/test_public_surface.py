@@ -18,9 +18,8 @@ from absl import flags
 
 import mmpre
 import mmpre.tasks
-from mmpre import catalog, limits
+from mmpre import catalog, families, limits
 from mmpre.cli.main import COMMANDS
-from mmpre.jobs import families
 from mmpre.pipeline.config import DATA_MACROS, Config
 from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.rows import SPLITS

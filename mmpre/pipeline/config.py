@@ -21,6 +21,7 @@ import gin
 from gin import config as gin_state
 
 from mmpre import catalog
+from mmpre.checkpoints import hub, processors
 from mmpre.core import gin_tables
 from mmpre.errors import ConfigError, Error, suggest
 from mmpre.sources.rows import SPLITS
@@ -40,7 +41,7 @@ class Config:
 
     Args:
         files: Paths of gin files, parsed in order. An `include` is looked for beside the file that has it, then in
-            the working folder, then among the built-in recipes.
+            the working folder, then among the built-in recipes. "hf:NAME" stands for a checkpoint's recipe.
         bindings: Gin statements, parsed after the files.
         inherit: Lays the process's global gin configuration on top, as seqio's users expect.
         member: The names under which bindings hold for this member of a mixture.
@@ -170,15 +171,18 @@ class Config:
         return settings
 
     def _find(self, path: str) -> str | None:
+        if hub.is_checkpoint(path):
+            return hub.absolute(path, *self._open_folders[-1:])
         folders = [*self._open_folders[-1:], "", str(catalog.FOLDER)]
         return next(filter(os.path.isfile, (os.path.join(folder, path) for folder in folders)), None)
 
     @contextlib.contextmanager
-    def _open(self, path: str) -> Iterator[io.TextIOWrapper]:
+    def _open(self, path: str) -> Iterator[io.TextIOBase]:
         found = self._find(path) or path
-        self._open_folders.append(os.path.dirname(found))
+        text = processors.recipe_text(found) if hub.is_checkpoint(found) else ""
+        self._open_folders.append(str(catalog.FOLDER) if text else os.path.dirname(found))
         try:
-            with open(found, encoding="utf-8-sig") as file:
+            with io.StringIO(text) if text else open(found, encoding="utf-8-sig") as file:
                 yield file
         finally:
             self._open_folders.pop()

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import seqio
 
 from mmpre import storage
+from mmpre.checkpoints import hub
 from mmpre.core import gin_tables
 from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, suggest
@@ -70,15 +71,18 @@ def registered_recipes() -> dict[str, str]:
 
 
 def recipe_file(recipe: str | os.PathLike[str]) -> str:
-    """Returns the gin file of a registered recipe, or the path that is given."""
+    """Returns the gin file of a registered recipe, or the path or checkpoint that is given."""
     name, registered = os.fspath(recipe), registered_recipes()
-    if name not in registered and not name.endswith(".gin"):
-        raise ConfigError(f"Unknown recipe {name!r}. {suggest(name, registered)} A file's name must end in .gin.")
+    if name not in registered and not name.endswith(".gin") and not hub.is_checkpoint(name):
+        hint = suggest(name, registered) if "/" not in name else f"For a checkpoint, write hf:{name}."
+        raise ConfigError(f"Unknown recipe {name!r}. {hint} A file's name must end in .gin.")
     return registered.get(name, name)
 
 
 def task_name(recipe: str | os.PathLike[str]) -> str:
-    """Returns the name that a recipe's cache goes under: its own, or its file's."""
+    """Returns the name that a recipe's cache goes under: its own, its file's or its checkpoint's."""
+    if hub.is_checkpoint(recipe):
+        return os.path.basename(hub.absolute(str(recipe)).removeprefix(hub.PREFIX))
     return os.path.basename(recipe).removesuffix(".gin")
 
 

@@ -7,6 +7,7 @@ if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("mmpre.torch needs PyTorch. Run: pip install torch", name="torch")
 
 from mmpre.errors import WorkerError
+from mmpre.torch.arguments import model_inputs
 from mmpre.torch.bridge.loaders import Loader, loader
 from mmpre.torch.trainers.mixin import TrainerMixin
 from mmpre.torch.training.checkpoints import Checkpoints, load_weights
@@ -53,6 +54,7 @@ __all__ = [
     "load_weights",
     "loader",
     "main_process_logging",
+    "model_inputs",
     "sample_embedding",
     "seed_everything",
     "seed_worker",

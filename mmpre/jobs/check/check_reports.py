@@ -17,6 +17,7 @@ from tqdm import tqdm
 from mmpre import storage
 from mmpre.jobs.check.checker import Report
 from mmpre.jobs.check.findings import ERROR, WARNING, Finding
+from mmpre.jobs.check.parity import Parity
 from mmpre.jobs.terminal import visible
 
 _VERSION = 1
@@ -38,11 +39,10 @@ _TITLES = {
 }
 
 
-def as_text(report: Report) -> Iterator[str]:
+def as_text(report: Report, parity: Parity | None = None) -> Iterator[str]:
     """Yields the lines for a terminal, with the verdict last."""
-    return map(
-        visible, (*_finding_lines(report), *_reading_lines(report), *_summary_lines(report), *_verdict_lines(report))
-    )
+    lines = (*_finding_lines(report), *_reading_lines(report), *_summary_lines(report), *_verdict_lines(report))
+    return map(visible, (*lines, *(["", *parity.as_text()] if parity else [])))
 
 
 def _finding_lines(report: Report) -> Iterator[str]:
@@ -140,12 +140,12 @@ def _kinds(report: Report, severity: str) -> dict[str, int]:
     return dict(collections.Counter(each.kind for each in report.findings if each.severity == severity).most_common())
 
 
-def as_json(report: Report) -> Iterator[str]:
+def as_json(report: Report, parity: Parity | None = None) -> Iterator[str]:
     """Yields the lines of one JSON object. Each problem takes one, so that a million are never held as text."""
     use = report.rows.column_use
     head = {
         "version": _VERSION,
-        "ok": not report.bad_lines,
+        "ok": not report.bad_lines and (parity is None or parity.ok),
         "recipe": report.request.task,
         "split": report.request.split,
         "manifest": report.rows.manifest,
@@ -162,6 +162,7 @@ def as_json(report: Report) -> Iterator[str]:
         },
         "first_row": _first_row(report),
         "summary": report.summary,
+        **({"parity": parity.as_json()} if parity else {}),
     }
     yield "{"
     yield from (f' "{key}": {json.dumps(value)},' for key, value in head.items())

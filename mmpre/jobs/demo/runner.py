@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmpre import storage
+from mmpre import families, storage
 from mmpre.errors import ConfigError
-from mmpre.jobs import families
 from mmpre.jobs.demo.entries import Demo
 from mmpre.jobs.preview import page as preview_page
 from mmpre.jobs.preview.samples import Sample

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre import families
 from mmpre.core.features import FeatureInfo, Features
 from mmpre.core.plans import AudioPlan, VideoPlan
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, DataError
-from mmpre.jobs import families
 from mmpre.jobs.preview.slots import Panel, Slot
 from mmpre.ops.text import sequences
 from mmpre.pipeline.feed import Member

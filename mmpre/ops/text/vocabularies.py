@@ -10,7 +10,6 @@ import functools
 import hashlib
 import itertools
 import json
-import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +23,7 @@ import tokenizers
 from sentencepiece import sentencepiece_model_pb2
 
 from mmpre import storage
+from mmpre.checkpoints import hub
 from mmpre.core.kernels import kernel
 from mmpre.errors import ConfigError
 from mmpre.ops.text import clip_tokenizer, special_tokens
@@ -244,7 +244,7 @@ class _HuggingFace(_AddedTokens):
     ) -> None:
         import transformers  # Takes seconds.
 
-        with _quiet_hub():
+        with hub.quiet():
             self._model = transformers.AutoTokenizer.from_pretrained(name, cache_dir=cache, trust_remote_code=False)
         self._ids = self._model.get_vocab()
         if len(self._ids) <= len(self._model.get_added_vocab()):  # What transformers makes of a folder without one.
@@ -306,9 +306,9 @@ def build_vocabulary(
     """Returns a tokenizer as a seqio Vocabulary. Equal arguments give the same object, until its files change.
 
     Args:
-        name: "hf-NAME" or "hf-FOLDER"; a tokenizer JSON file, as "FILE.json" or "olmo-FILE"; a SentencePiece file, as
-            "FILE.model" or as a kind such as "llama" for `llama_tokenizer.model`; or "clip" or "clip-PATH", which
-            ignore the other arguments.
+        name: "hf:NAME" or "hf:FOLDER", also with "hf-"; a tokenizer JSON file, as "FILE.json" or "olmo-FILE"; a
+            SentencePiece file, as "FILE.model" or as a kind such as "llama" for `llama_tokenizer.model`; or "clip" or
+            "clip-PATH", which ignore the other arguments.
         tokenizer_dir: The folder that file names are relative to. For Hugging Face, the download cache.
         image_tokens: Whether to add IMAGE_TOKENS, in that order. A JSON file must hold them already.
         pad_to: First adds fillers up to this size, so that the image tokens start at this id. "auto" pads Qwen2's
@@ -326,8 +326,8 @@ def build_vocabulary(
     folder = _absolute(tokenizer_dir) if tokenizer_dir else None
     if name == "clip" or name.startswith("clip-"):
         kind, source = "clip", name[5:] and _absolute(name[5:])
-    elif name.startswith("hf-"):
-        kind, source = "hf", name.removeprefix("hf-")
+    elif name.startswith(("hf-", hub.PREFIX)):
+        kind, source = "hf", name[3:]
         if os.path.isdir(os.path.expanduser(source)) or source.startswith(("/", ".", "~")):
             source = _absolute(source)
     elif name.startswith("olmo-") or name.endswith(".json"):
@@ -446,25 +446,6 @@ def _fillers(size: int, pad_to: int | str | None) -> list[str]:
     if size > pad_to:
         raise ValueError(f"it has {size} tokens, more than pad_to={pad_to}")
     return [f"|<EXTRA_TOKENS_{number}>|" for number in range(pad_to - size)]
-
-
-@contextlib.contextmanager
-def _quiet_hub() -> Iterator[None]:
-    """Holds back progress bars and advice while a tokenizer loads, and leaves the user's own settings as they were."""
-    from huggingface_hub import utils
-
-    def errors_only(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
-
-    handlers = [handler for name in ("transformers", "huggingface_hub") for handler in logging.getLogger(name).handlers]
-    with contextlib.ExitStack() as restore:
-        for handler in handlers:
-            handler.addFilter(errors_only)
-            restore.callback(handler.removeFilter, errors_only)
-        if not utils.are_progress_bars_disabled():
-            utils.disable_progress_bars()
-            restore.callback(utils.enable_progress_bars)
-        yield
 
 
 @kernel("encode_texts")

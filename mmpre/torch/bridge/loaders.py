@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from mmpre import startup, storage
+from mmpre.checkpoints import hub
 from mmpre.errors import ConfigError
 from mmpre.pipeline.workers.pool import Pool, check_workers
 from mmpre.pipeline.workers.stream_reader import Reader, State
@@ -79,7 +80,8 @@ def _is_export(source: str, options: Mapping[str, Any]) -> bool:
     given = [options.get(name) for name in ("manifest", "cache_dir")]
     if any(value is not None for value in given) or "MANIFEST" in str(options.get("bindings")):
         return False
-    return storage.is_folder(source) or ("/" in source and not source.endswith(".gin"))
+    is_recipe = source.endswith(".gin") or hub.is_checkpoint(source)
+    return storage.is_folder(source) or ("/" in source and not is_recipe)
 
 
 def _usable(name: str | torch.device) -> torch.device:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from mmpre.errors import ConfigError
+from mmpre.torch import arguments
 from mmpre.torch.bridge.devices import Batch
 
 _BOOKKEEPING = ("id", "row", "valid")
@@ -40,6 +41,7 @@ def for_model(batch: Batch, signature: Signature) -> tuple[Batch, torch.Tensor]:
 
     Every batch of a `TrainerMixin` passes through here. Features go by name. A model that names `valid` gets every
     slot. Any other gets the valid ones, unless there is none, since every rank has to run its model.
+    A checkpoint's batch goes through `model_inputs`, and only its other features go by name.
     """
     if "labels" in signature.names and "labels" not in batch and "label" in batch and "label" not in signature.names:
         batch = {"labels" if key == "label" else key: value for key, value in batch.items()}  # As transformers does.
@@ -50,6 +52,11 @@ def for_model(batch: Batch, signature: Signature) -> tuple[Batch, torch.Tensor]:
             "are passed by name: wrap the model in a module whose `forward` names them."
         )
     valid = batch["valid"]
+    if "valid" not in signature.names and arguments.is_for_transformers(batch):
+        own = arguments.model_inputs(batch)
+        chosen = valid if valid.any() else torch.arange(len(valid), device=valid.device) == 0
+        named = [key for key in keys if key not in own and key not in arguments.MARKERS]
+        return own | {key: _select(batch[key], chosen) for key in named}, valid[chosen]
     if "valid" in signature.names or valid.all() or not valid.any():
         return {key: batch[key] for key in keys}, valid
     return {key: _select(batch[key], valid) for key in keys}, valid[valid]
