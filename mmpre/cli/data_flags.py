@@ -26,6 +26,8 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("root", None, "What its paths are relative to, if not its own folder.", flag_values=values)
     flags.DEFINE_string("labels", None, "A class list, so that ids agree across split files.", flag_values=values)
     flags.DEFINE_multi_string("keep", [], "Further columns to keep. Repeat it, or use commas.", flag_values=values)
+    flags.DEFINE_string("balance", None, "A column whose values training samples equally often.", flag_values=values)
+    flags.DEFINE_string("weights", None, "A column of weights by which training samples rows.", flag_values=values)
     flags.DEFINE_integer("seed", 0, "Fixes every random draw.", flag_values=values)
     flags.DEFINE_multi_string("gin_file", [], "A gin file to apply after the recipe. Repeatable.", flag_values=values)
     flags.DEFINE_multi_string("gin", [], "A binding, as 'name.parameter=value'. Repeatable.", flag_values=values)
@@ -58,6 +60,7 @@ def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
     """Returns the flags as keyword arguments of `mmpre.load`."""
     bindings = [*(f"include {path!r}" for path in values.gin_file), *values.gin]
     bindings += [f"KEEP = {_listed(values.keep)!r}"] if values.keep else []
+    bindings += [f"recipe.{name} = {values[name].value!r}" for name in ("balance", "weights") if values[name].value]
     return {name: values[name].value for name in ("split", "manifest", "root", "labels", "seed")} | {
         "bindings": bindings
     }

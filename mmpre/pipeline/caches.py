@@ -54,6 +54,8 @@ def describe_rows(rows: Rows) -> dict[str, Any]:
 def recipe_facts(recipe: Recipe, media: str) -> dict[str, str]:
     """Returns the few settings that come before the cache cut. All others can change freely."""
     facts = fingerprints.of_source(recipe.source)
+    if recipe.windows:
+        facts |= {f"recipe.window_{name}": f"{value:g}" for name, value in vars(recipe.windows).items()}
     for column, opening in openings(recipe.features).items():
         suffix = "" if column == "path" else f" for {column!r}"
         if opening.template:
@@ -117,10 +119,11 @@ def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels
     """Returns a cache's rows. It is refused as stale if it differs from the recipe, or from a given manifest."""
     details: Mapping[str, Any] = shards.details
     keep = recipe.columns
-    for name in [name for name in recipe.keep if name not in details["columns"]][:1]:
+    needed = dict.fromkeys([*recipe.keep, *recipe.weighting.columns])
+    for name in [name for name in needed if name not in details["columns"]][:1]:
         raise ConfigError(
             f"{shards.folder}: the cache has no column {name!r}. Write it again with `mmpre cache --overwrite --keep "
-            f"{','.join(recipe.keep)}`."
+            f"{','.join(needed)}`."
         )
     unwanted = [name for name in details.get("kept", ()) if name not in keep]
     facts, rows = dict(shards.facts), None

@@ -34,13 +34,18 @@ class Member:
     def columns(self, slots: Slots, seed: int) -> Columns:
         """Returns what the steps start from: the rows' own columns, and `row`, `epoch`, `seed`, `slot` and `error`."""
         # By name, so that adding a member to a mixture leaves the others' examples as they are.
-        seeds = example_seeds(seed, slots.epoch, zlib.crc32(self.name.encode()), slots.row)
+        seeds = example_seeds(seed, slots.epoch, zlib.crc32(self.name.encode()), slots.row, slots.copy)
         columns = self.rows.take(np.maximum(slots.row, 0))
         columns |= {"row": slots.row, "epoch": slots.epoch, "slot": slots.slot, "seed": seeds}
         columns["error"] = np.where(slots.row < 0, PADDING, "").astype(object)
         if self.name:
             columns["member"] = np.full(len(slots.row), self.name, object)
         return {key: _encode(column) if column.dtype == object else column for key, column in columns.items()}
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray | None:
+        """Each row's weight, if rows are sampled by weight."""
+        return self.recipe.weighting.of(self.rows)
 
     def compile(self, *stages: str) -> Program:
         """Traces some of the recipe's stages, from the first, for these rows."""

@@ -1,14 +1,16 @@
 """`mmpre.load`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mmpre.pipeline.members import select
+from mmpre.pipeline.recipe import as_names
 from mmpre.pipeline.stream import Options, Stream
 from mmpre.pipeline.workers.pool import check_workers
 from mmpre.pipeline.workers.stream_request import reusable
 from mmpre.pipeline.workers.worker_stream import WorkerStream, pool_for
+from mmpre.sources.derived.weights import Weighting
 
 Path = str | os.PathLike[str]
 
@@ -21,6 +23,8 @@ def load(
     root: Path | Mapping[str, Path] | None = None,
     labels: Path | Sequence[str] | Mapping[str, Any] | None = None,
     keep: str | Sequence[str] | None = (),
+    balance: str | None = None,
+    weights: str | None = None,
     batch_size: int = 8,
     seed: int = 0,
     shard: tuple[int, int] = (0, 1),
@@ -48,6 +52,8 @@ def load(
             across a mixture's members; or one per member.
         keep: Further columns of the manifest, for steps and batches: text, numbers or lists. Lists are padded, and
             have a `NAME_mask`.
+        balance: A column, such as "label", whose values training samples equally often.
+        weights: A column of numbers from 0, in proportion to which training samples the rows.
         batch_size: Examples per batch on each rank.
         seed: Fixes the order and every random draw.
         shard: (rank, number of ranks).
@@ -71,6 +77,11 @@ def load(
     """
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
     data: dict[str, Any] = {"manifest": manifest, "root": root, "labels": labels, "cache_dir": cache_dir}
+    if sampling := [f"recipe.{key} = {name!r}" for key, name in vars(Weighting(balance, weights)).items() if name]:
+        bindings = [
+            *as_names("bindings", list(bindings) if isinstance(bindings, Iterator) else bindings or ()),
+            *sampling,
+        ]
     settings: dict[str, Any] = {"bindings": bindings, "keep": keep}
     if workers := check_workers(workers):
         data, settings = reusable(data), reusable(settings)

@@ -17,6 +17,8 @@ from mmpre.pipeline import fingerprints, kept_columns
 from mmpre.pipeline.bad_rows import Tolerance
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.fingerprints import Fingerprint
+from mmpre.sources.derived.weights import Weighting
+from mmpre.sources.derived.windows import Windows
 from mmpre.sources.keep import keeping
 from mmpre.sources.rows import Rows, canonical_split
 
@@ -36,6 +38,10 @@ def recipe(
     min_bad_rows: int = Tolerance.min_rows,
     recent_rows: int = Tolerance.recent_rows,
     keep: Sequence[str] = (),
+    balance: str | None = None,
+    weights: str | None = None,
+    window_seconds: float | None = None,
+    window_stride_seconds: float | None = None,
 ) -> dict[str, Any]:
     """What a recipe's gin file sets. A binding under `train/`, `validation/` or `test/` holds for that split only.
 
@@ -52,6 +58,10 @@ def recipe(
         min_bad_rows: ...and at least this many are.
         recent_rows: How many rows count as recent.
         keep: Further columns of the manifest, for steps and batches. The macro KEEP adds to them.
+        balance: A column, such as "label", whose values training samples equally often.
+        weights: A column of numbers, in proportion to which training samples the rows.
+        window_seconds: Turns each clip into rows of this length...
+        window_stride_seconds: ...which start this far apart; by default where the last one ends.
     """
     return dict(locals())
 
@@ -80,6 +90,8 @@ class Recipe:
         keep: The further columns that reach the steps and the batches.
         pack_window: How many examples are packed at a time, or 0 if the split is not packed.
         tolerance: When skipping bad rows gives up.
+        weighting: How its rows are sampled, which is by weight only in training.
+        windows: What its clips are cut into.
         sequence_length: seqio's, if it is read through seqio.
         stored_fingerprint: That of the recipe which made the examples, if this one only reads them from an export.
     """
@@ -92,6 +104,8 @@ class Recipe:
     keep: tuple[str, ...]
     pack_window: int
     tolerance: Tolerance
+    weighting: Weighting = dataclasses.field(default_factory=Weighting)
+    windows: Windows | None = None
     sequence_length: Mapping[str, Any] | None = None
     stored_fingerprint: Fingerprint | None = None
 
@@ -123,7 +137,9 @@ class Recipe:
                 "To turn packing off, set recipe.pack = None."
             )
         tolerance = Tolerance(values["max_bad_share"], values["min_bad_rows"], values["recent_rows"])
-        return cls(config, split, source, steps, outputs, tuple(keep), window if steps["pack"] else 0, tolerance)
+        resolved = cls(config, split, source, steps, outputs, tuple(keep), window if steps["pack"] else 0, tolerance)
+        weighting = Weighting(values["balance"], values["weights"]) if split == "train" else Weighting()
+        return dataclasses.replace(resolved, weighting=weighting, windows=_windows(values))
 
     def sized(self, sequence_length: Mapping[str, Any] | None) -> "Recipe":
         """Returns the recipe with seqio's `sequence_length`, for the steps that name it."""
@@ -146,7 +162,8 @@ class Recipe:
         """The further columns that the rows must have, each with what its files hold, or "" if it names none."""
         opened = {info.column: "image" for info in self.features.values() if info.column}
         opened |= {name: "video" if each.template else "audio" for name, each in openings(self.features).items()}
-        return dict.fromkeys(self.keep, "") | {name: kind for name, kind in opened.items() if name != "path"}
+        plain = dict.fromkeys([*self.keep, *self.weighting.columns], "")
+        return plain | {name: kind for name, kind in opened.items() if name != "path"}
 
     def read_rows(self, manifest: Any, *, root: Any = None, labels: Any = None) -> Rows:
         """Reads this split's rows. Their root is absolute, so they hold in any working folder, and on a worker."""
@@ -154,14 +171,28 @@ class Recipe:
         with contextlib.nullcontext() if is_resolved else self.config.active(), keeping(self.columns):
             rows = self.source(manifest, split=self.split, root=root, labels=labels)
         kept_columns.check_rows(self.keep, rows, self.outputs)
-        return dataclasses.replace(rows, root=storage.absolute(rows.root))
+        rows = dataclasses.replace(rows, root=storage.absolute(rows.root))
+        if self.split == "train":
+            self.weighting.check(rows)
+        if self.windows:
+            opening = openings(self.features).get("path")
+            rows = self.windows.cut(rows, opening.template if opening else "")
+        return rows
 
     def fingerprint(self) -> Fingerprint:
         """Returns what decides its values. Take it from a `Program`, which has called every configurable."""
         others: dict[str, Any] = {"recipe.outputs": self.outputs}
         optional = {"recipe.pack_window": self.pack_window, "recipe.keep": self.keep}
+        optional |= {"recipe.balance": self.weighting.balance, "recipe.weights": self.weighting.weights}
         others |= {name: value for name, value in optional.items() if value}
         return self.stored_fingerprint or fingerprints.of_steps(self.steps, self.config, others)
+
+
+def _windows(values: Mapping[str, Any]) -> Windows | None:
+    seconds, stride = values["window_seconds"], values["window_stride_seconds"]
+    if seconds is None and stride is not None:
+        raise ConfigError("recipe.window_stride_seconds is set without recipe.window_seconds. Set that too.")
+    return None if seconds is None else Windows(seconds, seconds if stride is None else stride)
 
 
 def _bind_steps(values: Mapping[str, Any], split: str) -> dict[str, tuple[Any, ...]]:

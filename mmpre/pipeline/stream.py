@@ -122,6 +122,7 @@ class Stream:
             shuffle=training if options.shuffle is None else options.shuffle,
             drop_remainder=training if options.drop_remainder is None else options.drop_remainder,
             rates=(rates or sizes) if cycles else None,
+            weights=[member.weights for member in self._members],
         )
         if not order.batches_per_epoch:
             raise ConfigError(

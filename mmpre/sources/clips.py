@@ -25,7 +25,7 @@ _IMAGE_COLUMNS = ("path", "id", "label", "split")
 _AUDIO_COLUMNS = (*_IMAGE_COLUMNS, "start_seconds", "end_seconds")
 _COLUMNS = (*_AUDIO_COLUMNS, "frame_count")
 _KINETICS_COLUMNS = ("youtube_id", "time_start", "time_end")
-_PLURAL_LABELS = ("positive_labels", "labels")
+_PLURAL_LABELS = ("labels", "positive_labels")
 _FORMS = ("general", "something_something", "kinetics", "ucf101")
 
 _CLASS_FILES = {
@@ -151,8 +151,8 @@ def _open(
     table = open_table(manifest, root, headings=known + headings, columns=columns, media=media)
     if not table.layout.has_header and not any((columns or {}).values()):
         _name_list_columns(table, may_count="frame_count" in known)
-    if label_type != "single" and "label" not in table:
-        columns = {**{"label": name for name in _PLURAL_LABELS if name in table}, **(columns or {})}
+    if label_type != "single" and "label" not in table and (plural := [x for x in _PLURAL_LABELS if x in table]):
+        columns = {"label": plural[0], **(columns or {})}
     table.map_columns(known, columns)
     return table
 

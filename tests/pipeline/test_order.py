@@ -11,7 +11,7 @@ quick = settings(max_examples=60, derandomize=True, deadline=None, database=None
 def global_slots(batches, ranks, **order):
     """Returns [field, batch, slot of the global batch]."""
     each = [np.stack(Order(rank=rank, ranks=ranks, **order).slots(batches)) for rank in range(ranks)]
-    return np.concatenate([fields.reshape(4, len(batches), -1) for fields in each], axis=2)
+    return np.concatenate([fields[:4].reshape(4, len(batches), -1) for fields in each], axis=2)
 
 
 def test_order_and_seeds_are_pinned():

@@ -54,6 +54,8 @@ class Export:
         request, rows, recipe = self.request, self.request.member.rows, self.request.member.recipe
         if recipe.pack_window:
             raise ConfigError("A packed stream has no end, so it cannot be exported. Use `mmpre cache` instead.")
+        if request.member.weights is not None:
+            raise ConfigError("An export holds each row once, so it cannot be sampled by weight. Use `mmpre cache`.")
         features, program = self._features(), request.member.program
         if self.compact:
             batching.check_compact(recipe, program)

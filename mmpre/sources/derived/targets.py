@@ -165,9 +165,13 @@ def class_ids(column: arrays.Column) -> tuple[np.ndarray, np.ndarray]:
     """Returns every id in a column of ids or of lists of them, and the row of each. Real numbers give none."""
     if arrays.dtype_of(column.type).kind != "i":
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    return flattened(column)
+
+
+def flattened(column: arrays.Column) -> tuple[np.ndarray, np.ndarray]:
+    """Returns every value in a column, which may hold lists, and the row of each."""
     whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if not arrays.longest(whole):
         return arrays.to_numpy(whole), np.arange(len(whole))
-    offsets = arrays.to_numpy(whole.offsets)
-    ids = arrays.to_numpy(whole.values)[offsets[0] : offsets[-1]]
-    return ids, np.repeat(np.arange(len(whole)), np.diff(offsets))
+    values, entries = flattened(whole.flatten())
+    return values, np.repeat(np.arange(len(whole)), np.diff(arrays.to_numpy(whole.offsets)))[entries]
