@@ -1,6 +1,7 @@
 """Lightning: python examples/with_lightning.py clips.csv runs/lightning"""
 
 import argparse
+import sys
 from typing import Any
 
 import lightning
@@ -52,6 +53,8 @@ def main(flags: argparse.Namespace) -> dict[str, float]:
     checkpoints = ModelCheckpoint(flags.out, every_n_train_steps=flags.save_every or None, save_last=True)
     trainer = lightning.Trainer(
         max_epochs=flags.epochs,
+        # Only with a limit on steps does Lightning always restore the loader's state.
+        max_steps=sys.maxsize if flags.save_every else -1,
         callbacks=[checkpoints],
         logger=False,
         devices=mmpre.torch.get_world_size() if not torch.accelerator.is_available() else "auto",

@@ -5,6 +5,7 @@ import itertools
 import numbers
 import os
 import sys
+import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -137,6 +138,7 @@ class Loader:
         self._finishes = description.finishes
         self._state = description.state
         self._length = epochs and self.batches_per_epoch and epochs * self.batches_per_epoch
+        self._has_loaded = state is not None
         self._resumed = state is not None  # It stands where a saved state put it.
         self._nothing_left = False  # That state is from the very end of the epoch that `set_epoch` named.
         self._mid_loop = False
@@ -219,9 +221,9 @@ class Loader:
             self._mid_loop, self._loop = False, None
 
     @property
-    def sampler(self) -> "Loader":
-        """The loader itself, for Lightning and other code that calls `loader.sampler.set_epoch`."""
-        return self
+    def sampler(self) -> Any:
+        """What Lightning tells the epoch. Once a state is loaded it takes no notice, as Lightning may then miscount."""
+        return types.SimpleNamespace(set_epoch=lambda epoch: None if self._has_loaded else self.set_epoch(epoch))
 
     def state_dict(self) -> State:
         """Returns the position after the last batch handed over, not counting prefetched ones. It is JSON-able."""
@@ -232,7 +234,8 @@ class Loader:
         self._loop = None
         self._check_shard()
         self._state = self._reader.describe(state or {}).state
-        self._resumed, self._nothing_left, self._mid_loop = True, False, False
+        self._has_loaded = self._resumed = True
+        self._nothing_left = self._mid_loop = False
 
     def close(self) -> None:
         """Ends the workers, as dropping the loader does. It keeps its position, and starts them again if read."""

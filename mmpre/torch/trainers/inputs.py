@@ -52,7 +52,7 @@ def for_model(batch: Batch, signature: Signature) -> tuple[Batch, torch.Tensor]:
             "are passed by name: wrap the model in a module whose `forward` names them."
         )
     valid = batch["valid"]
-    if "valid" not in signature.names and arguments.is_for_transformers(batch):
+    if "valid" not in signature.names and arguments.is_for_transformers(dict.fromkeys(keys)):
         own = arguments.model_inputs(batch)
         chosen = valid if valid.any() else torch.arange(len(valid), device=valid.device) == 0
         named = [key for key in keys if key not in own and key not in arguments.MARKERS]

@@ -274,6 +274,7 @@ def test_set_epoch_names_the_loop_and_respects_a_loaded_state(settings, expected
     batches.load_state_dict({**start, "position": BATCHES})
     batches.set_epoch(0)
     assert not list(batches)
+    batches.sampler.set_epoch(2)  # A loaded state counts for more than Lightning's epoch.
     assert_same(take(batches, 1), [expected[BATCHES]])
 
 

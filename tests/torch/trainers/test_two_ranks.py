@@ -57,19 +57,22 @@ def test_an_epoch_has_each_row_once(scenario, name):
     assert not {draw for _, draw, _ in first} & {draw for _, draw, _ in second}
 
 
-@pytest.mark.parametrize(
-    ("name", "save_every", "step"),
-    [
-        *((name, 2, 4) for name in ("trainer", "accelerate", "lightning", "checkpoint")),  # Mid-epoch.
-        *((name, 3, 3) for name in ("trainer", "accelerate", "lightning", "checkpoint")),  # An epoch's last step.
-        ("lightning", 0, 3),  # Its own checkpoint at an epoch's end.
-    ],
-)
-def test_an_interrupted_run_goes_on_as_an_unbroken_one(scenario, name, save_every, step):
+def assert_ends_alike(run, unbroken):
+    assert (run["weights"], run["result"]) == (unbroken["weights"], unbroken["result"])
+
+
+@pytest.mark.parametrize("name", ["trainer", "accelerate", "lightning", "checkpoint"])
+def test_a_run_that_is_interrupted_at_an_epochs_end_and_mid_epoch_equals_an_unbroken_one(scenario, name):
     for rank in scenario(name):
-        resumed, unbroken = rank[str(save_every)], rank["unbroken"]
-        assert resumed["seen"] == unbroken["seen"][step:]
-        assert (resumed["weights"], resumed["result"]) == (unbroken["weights"], unbroken["result"])
+        seen = rank["unbroken"]["seen"]
+        assert [part["seen"] for part in rank["parts"]] == [seen[:3], seen[3:4], seen[4:]]
+        assert_ends_alike(rank["parts"][-1], rank["unbroken"])
+
+
+def test_lightning_resumes_from_its_own_checkpoint_of_an_epoch(scenario):
+    for (_, resumed), rank in zip(scenario("lightning epochs"), scenario("lightning"), strict=True):
+        assert resumed["seen"] == rank["unbroken"]["seen"][3:]
+        assert_ends_alike(resumed, rank["unbroken"])
 
 
 @pytest.mark.parametrize("name", ["trainer", "accelerate", "lightning"])

@@ -28,6 +28,8 @@ import trl
 import mmpre
 import mmpre.torch as mt
 from mmpre.core import seeds
+from mmpre.pipeline.workers.stream_request import Request
+from mmpre.torch.bridge.shards import resolve
 
 sys.path.append(str(Path(__file__).parents[3] / "examples"))
 import common
@@ -91,14 +93,29 @@ def watch(main, options, steps=None):
     return {"seen": seen, "weights": getattr(weight, "full_tensor", weight.detach)().tolist(), "result": result}
 
 
-def resumption(example, *cadences):
-    """An epoch has 3 steps. Each run is interrupted after 5, and so goes back to step 3 or step 4."""
-    runs = {"unbroken": watch(example.main, flags(example.__name__, 100))}
-    for every in cadences:
-        options = flags(f"{example.__name__}-{every}", every)
-        watch(example.main, options, steps=5)
-        runs[every] = watch(example.main, options)
-    return runs
+def resumption(example):
+    """An epoch has 3 steps. One run is interrupted at the first epoch's end, and again a step into the second."""
+    options = flags(example.__name__, 1)
+    runs = {"unbroken": watch(example.main, flags(f"{example.__name__}-unbroken", 100))}
+    return runs | {"parts": [watch(example.main, options, steps) for steps in (3, 1, None)]}
+
+
+def lightning_epochs():
+    """Lightning's own checkpoints, from after an epoch's validation, restore no loader state."""
+    return [watch(with_lightning.main, flags("lightning-epochs", 0), steps) for steps in (4, None)]
+
+
+def reuse_streams():
+    """Building streams would take most of the time. Each new loader still finds its stream at the start."""
+    streams, build = {}, Request.open
+
+    def open_once(request):
+        if (key := repr(sorted(request.options.items()))) not in streams:
+            streams[key] = build(request)
+        streams[key].seek({**streams[key].state(), "position": 0})
+        return streams[key]
+
+    Request.open = open_once
 
 
 def refusal(function):
@@ -115,11 +132,10 @@ def arguments(name, kind=transformers.TrainingArguments, **settings):
 
 def trainer_evaluation():
     """Rank 1's first batch has no valid row, and the last batch has padding."""
-    model, trainer = with_trainer.Model(CLASSES), mt.Trainer
     torch.manual_seed(0)
-    model.classifier.head.reset_parameters()
+    model = with_trainer.Model(CLASSES)
     bad = loader("validation", manifest=FOLDER / "bad.csv", on_error="skip")
-    found = trainer(model, arguments("evaluation")).predict(bad)
+    found = mt.Trainer(model, arguments("evaluation")).predict(bad)
     whole = next(iter(loader("validation", manifest=FOLDER / "bad.csv", on_error="skip", shard=(0, 1), batch_size=7)))
     wanted = model(whole["video"][whole["valid"]], whole["label"][whole["valid"]])
     return {
@@ -176,8 +192,6 @@ def shards():
     def mesh(shape, *names):
         return dist.init_device_mesh("cpu", shape, mesh_dim_names=names or None)
 
-    from mmpre.torch.bridge.shards import resolve
-
     shared = mesh((1, 2), "dp", "tp")
     given = [mesh((2,)), mesh((2, 1, 1), "dp_replicate", "dp_shard", "cp"), dist.group.WORLD]
     given += [shared, shared["dp"], shared.get_group("dp")]
@@ -206,6 +220,7 @@ def jax_mesh(port):
 def run_rank(rank, ports):
     torch.set_num_threads(1)
     mt.loader = functools.partial(mt.loader, workers=0, threads=1)
+    reuse_streams()
     early = loader()  # As in a script that Lightning is yet to launch again.
     os.environ.update(SLURM_PROCID=str(rank), SLURM_STEP_NUM_TASKS="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=ports[0])
     mt.init_distributed("cpu")
@@ -213,10 +228,11 @@ def run_rank(rank, ports):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", GROUP_RANK="0")
     os.environ["TORCHELASTIC_RUN_ID"] = "test"
     scenarios = {
-        "trainer": lambda: resumption(with_trainer, 2, 3),
-        "accelerate": lambda: resumption(with_accelerate, 2, 3),
-        "lightning": lambda: resumption(with_lightning, 2, 3, 0),
-        "checkpoint": lambda: resumption(with_distributed_checkpoint, 2, 3),
+        "trainer": lambda: resumption(with_trainer),
+        "accelerate": lambda: resumption(with_accelerate),
+        "lightning": lambda: resumption(with_lightning),
+        "lightning epochs": lightning_epochs,
+        "checkpoint": lambda: resumption(with_distributed_checkpoint),
         "evaluation": trainer_evaluation,
         "sft": sft,
         "refusals": lambda: refusals(early),
