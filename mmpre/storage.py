@@ -5,6 +5,7 @@ bounded number of tries, so that an outage is never mistaken for bad data.
 """
 
 import contextlib
+import contextvars
 import errno
 import io
 import os
@@ -50,6 +51,25 @@ class Status(NamedTuple):
     is_folder: bool
 
 
+_observer: contextvars.ContextVar[Callable[..., None] | None] = contextvars.ContextVar("observer", default=None)
+
+
+@contextlib.contextmanager
+def observing(observer: Callable[..., None] | None) -> Iterator[None]:
+    """Calls `observer` before this thread's look-ups, with "status", "read", "list" or "glob" and its arguments."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+def note(kind: str, path: Path, *more: str) -> None:
+    """Tells any observer of a look-up, such as one that another thread has made."""
+    if observer := _observer.get():
+        observer(kind, os.fspath(path), *more)
+
+
 def is_remote(path: Path) -> bool:
     """Says whether `path` lies in a bucket."""
     return os.fspath(path).startswith(_PREFIXES)
@@ -82,6 +102,7 @@ def parent(path: Path) -> str:
 
 def status(path: Path) -> Status:
     """Returns a path's size, version and kind, in one request."""
+    note("status", path)
     if is_remote(path):
         with Watch(path):
             info = _remote(path, lambda system, key: system.info(key))
@@ -123,6 +144,7 @@ def size(path: Path) -> int:
 
 def list_folder(path: Path) -> list[str]:
     """Returns the sorted names of the files and folders directly inside `path`."""
+    note("list", path)
     if is_remote(path):
         keys = _remote(path, lambda system, key: system.ls(key, detail=False))
         own_key = os.fspath(path).partition("://")[2].rstrip("/")
@@ -133,6 +155,7 @@ def list_folder(path: Path) -> list[str]:
 
 def glob(folder: Path, pattern: str) -> list[str]:
     """Returns the sorted paths inside `folder` that match. `**` is any number of folders. Hidden ones never match."""
+    note("glob", folder, pattern)
     if not is_remote(folder):  # fsspec would not follow links to folders.
         with reporting(folder):
             return sorted(iglob(pattern, root_dir=folder, recursive=True))
@@ -144,6 +167,7 @@ def glob(folder: Path, pattern: str) -> list[str]:
 
 def read_bytes(path: Path, start: int | None = None, length: int | None = None) -> bytes:
     """Returns a file's bytes, or `length` of them from `start`. Fewer come back if the file ends first."""
+    note("read", path)
     if length == 0:
         return b""
     if is_remote(path):
@@ -157,6 +181,7 @@ def read_bytes(path: Path, start: int | None = None, length: int | None = None) 
 
 def open_file(path: Path) -> BinaryIO:
     """Opens a seekable binary file for reading. In a bucket, each read fetches only about the range asked for."""
+    note("read", path)
     if is_remote(path):
         return io.BufferedReader(_RemoteFile(os.fspath(path)), _BLOCK_BYTES)
     with Watch(path), reporting(path):

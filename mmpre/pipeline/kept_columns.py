@@ -70,7 +70,8 @@ def harmonize(members: Sequence[Rows]) -> list[Rows]:
             kinds = {arrays.dtype_of(kind := each.schema.field(name).type).kind: kind for each in alike}
             if "f" in kinds and arrays.dtype_of(table[name].type).kind in "ib":
                 table = table.set_column(rows.schema.names.index(name), name, table[name].cast(kinds["f"], safe=False))
-        result.append(dataclasses.replace(rows, table=table, shapes=shapes))
+        known = rows.known_fingerprint if table is rows.table else rows.fingerprint  # Alike for stored and new rows.
+        result.append(dataclasses.replace(rows, table=table, shapes=shapes, known_fingerprint=known))
     return result
 
 

@@ -11,6 +11,7 @@ from mmpre.pipeline.workers.pool import check_workers
 from mmpre.pipeline.workers.stream_request import reusable
 from mmpre.pipeline.workers.worker_stream import WorkerStream, pool_for
 from mmpre.sources.derived.weights import Weighting
+from mmpre.sources.formats.naming import named
 
 Path = str | os.PathLike[str]
 
@@ -19,7 +20,7 @@ def load(
     recipe: Path,
     split: str = "train",
     *,
-    manifest: Path | Mapping[str, Path] | None = None,
+    manifest: Any = None,
     root: Path | Mapping[str, Path] | None = None,
     labels: Path | Sequence[str] | Mapping[str, Any] | None = None,
     keep: str | Sequence[str] | None = (),
@@ -46,7 +47,8 @@ def load(
     Args:
         recipe: A registered recipe, such as "av_sync", or the path of a `.gin` file.
         split: "train", "validation" (or "val", "valid") or "test".
-        manifest: The annotation file or folder. For a mixture, one per member.
+        manifest: The annotation file or folder; a pattern or a list of them; `hf://datasets/OWNER/NAME`; or rows in
+            memory, such as a `datasets.Dataset` or a list of dicts. For a mixture, a dict with one per member.
         root: What the manifest's paths are relative to; by default its folder.
         labels: A class list, as a file, as names or as {name: id}, so that ids agree across separate split files and
             across a mixture's members; or one per member.
@@ -76,7 +78,7 @@ def load(
         ManifestError: If the manifest cannot be read.
     """
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
-    data: dict[str, Any] = {"manifest": manifest, "root": root, "labels": labels, "cache_dir": cache_dir}
+    data: dict[str, Any] = {"manifest": named(manifest), "root": root, "labels": labels, "cache_dir": cache_dir}
     if sampling := [f"recipe.{key} = {name!r}" for key, name in vars(Weighting(balance, weights)).items() if name]:
         bindings = [
             *as_names("bindings", list(bindings) if isinstance(bindings, Iterator) else bindings or ()),

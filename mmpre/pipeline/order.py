@@ -56,7 +56,9 @@ def batch_seeds(seed: int, rank: int, batches: np.ndarray) -> np.ndarray:
 
 def permutation(size: int, *key: int) -> np.ndarray:
     """Returns the permutation of 0..size-1 for a key. NumPy keeps the stream of RandomState frozen."""
-    return _generator(*key).permutation(size)
+    numbers = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)  # Half the memory, and the same order.
+    _generator(*key).shuffle(numbers)
+    return numbers
 
 
 def _generator(*key: int) -> np.random.RandomState:

@@ -41,6 +41,7 @@ class Classes:
         first_number: The number by which a manifest names class 0: 1 for lists like UCF101's.
         aliases: Other names for ids, such as AudioSet's machine ids.
         numbers_are_names: Whether a manifest's label 2 means the class named "2" rather than id 2.
+        schema_ids: For each id of the manifest's own class list, that of the same class here.
     """
 
     names: tuple[str, ...]
@@ -48,6 +49,7 @@ class Classes:
     first_number: int = 0
     aliases: Mapping[str, int] = dataclasses.field(default_factory=dict)
     numbers_are_names: bool = False
+    schema_ids: tuple[Any, ...] = ()
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:

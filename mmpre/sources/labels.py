@@ -30,6 +30,14 @@ def classes_for(table: Table, labels: Labels | None, *, ignore_case: bool = Fals
         labels: Their class list. Without one, text labels are the classes, and numbers give None.
         ignore_case: Whether text labels are sorted regardless of case.
     """
+    if names := table.class_names.get("label"):
+        if labels is None:
+            return Classes(names, names)
+        # The user's list may order the same classes differently. If it has other names, it renames the ids.
+        given = read_classes(labels)
+        if given.names != names and all(given.find(name) is not None for name in names):
+            return dataclasses.replace(given, first_number=0, schema_ids=tuple(map(given.find, names)))
+        return dataclasses.replace(given, first_number=0)
     counts = collections.Counter(_labels(table))
     if labels is None:
         return _infer_classes(table, counts, ignore_case)
@@ -136,6 +144,8 @@ def label_ids(table: Table, classes: Classes | None, *, first_number: int = 0) -
             return -1
         if whole is None or by_name:
             raise _unknown_label(label, classes, several)
+        if classes and whole in range(len(classes.schema_ids)):
+            return classes.schema_ids[whole]
         last = first + (len(classes.names) if classes else 2**31) - 1
         if not first <= whole <= last:
             limit = f"the class list numbers them {first} to {last}" if classes else f"they count from {first}"

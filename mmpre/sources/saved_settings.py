@@ -5,15 +5,16 @@ import inspect
 import json
 import os
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources import filenames
+from mmpre.sources.formats import naming
+from mmpre.sources.formats.manifest import wanted_split
 from mmpre.sources.formats.text import parse_json, read_text
-from mmpre.sources.rows import Rows
-
-_Arguments = ParamSpec("_Arguments")
+from mmpre.sources.rows import Rows, canonical_split
+from mmpre.sources.stored import parsed_rows
 
 _SUFFIX = ".mmpre.json"
 _VERSION = 1
@@ -43,16 +44,27 @@ def relative_path(path: str, folder: str) -> str:
     return real if storage.is_remote(folder) else os.path.relpath(real, os.path.realpath(folder))
 
 
-def with_saved_settings(reader: Callable[_Arguments, Rows]) -> Callable[_Arguments, Rows]:
-    """Makes a reader take the arguments that are left at None from the settings saved beside its manifest."""
+def with_saved_settings(reader: Callable[..., Rows]) -> Callable[..., Rows]:
+    """Makes a reader take the arguments that are left at None from the settings saved beside its manifest.
+
+    It then also takes a list of manifests or rows in memory, and parses a large manifest only once.
+    """
+
+    def read_named(manifest: str, options: dict[str, Any]) -> Rows:
+        known = inspect.signature(reader).parameters
+        saved = {name: value for name, value in _load(manifest).items() if name in known and options.get(name) is None}
+        token = wanted_split.set(canonical_split(options["split"]) if "split" in options else "")
+        try:
+            return reader(manifest, **options | saved)
+        finally:
+            wanted_split.reset(token)
 
     @functools.wraps(reader)
-    def read(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Rows:
-        manifest: Any = arguments[0] if arguments else options.get("manifest", "")
-        for name, value in _load(os.fspath(manifest)).items():
-            if name in inspect.signature(reader).parameters and options.get(name) is None:
-                options[name] = value
-        return reader(*arguments, **options)
+    def read(manifest: Any, **options: Any) -> Rows:
+        name = naming.manifest_name(manifest)
+        if not naming.is_on_disk(name):
+            return read_named(name, options)
+        return parsed_rows.read_once(functools.partial(read_named, name, options), reader, name, options)
 
     return read
 

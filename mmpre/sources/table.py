@@ -15,6 +15,7 @@ from mmpre import limits
 from mmpre.errors import ConfigError, ManifestError, suggest
 from mmpre.sources import arrays, keep
 from mmpre.sources.column_use import ColumnUse, likely_column
+from mmpre.sources.formats import parts
 from mmpre.sources.formats.literals import parse_literal
 from mmpre.sources.problems import EmptySplitError, Problem, RowError, logger, report, show
 from mmpre.sources.rows import SPLITS, Layout, Rows, canonical_split
@@ -120,8 +121,9 @@ class Table:
             value, and None where a row lacks the key.
         lines: int64. Each row's line, or entry, from 1.
         layout: How the manifest is written. Columns without a header are named "1", "2", ...
-        places: Where the members of the tars that have been read lie.
+        places: Where its embedded media, and the members of the tars that have been read, lie.
         text_columns: The columns whose cells are text yet to be parsed, in a format that is not `all_text`.
+        class_names: The names that a schema gives to the ids in a column.
         as_read: The table as its format gave it, if there are columns to keep.
         use: Which of the manifest's columns the reader has used.
         bad: bool. The rows that have been reported.
@@ -134,6 +136,7 @@ class Table:
     layout: Layout = dataclasses.field(default_factory=Layout)
     places: Places = dataclasses.field(default_factory=Places)
     text_columns: frozenset[str] = frozenset()
+    class_names: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     as_read: "Table | None" = None
     use: ColumnUse = dataclasses.field(default_factory=ColumnUse)
     bad: np.ndarray = dataclasses.field(init=False)
@@ -251,7 +254,10 @@ class Table:
             path = path[0] if path else str(self.raw("id")[row])
         path = path if isinstance(path, str) else ""
         sample = path if self.layout.unit == "sample" else ""
-        report(Problem(self.manifest, int(self.lines[row]), path, error.kind, error.cause, error.remedy, sample))
+        line = int(self.lines[row])
+        report(
+            Problem(self.manifest, line, path, error.kind, error.cause, error.remedy, sample, self.layout.part_of(line))
+        )
 
     def map(self, convert: Callable[..., Any], *columns: Iterable[Any], placeholder: Any = "") -> np.ndarray:
         """Returns `convert` of each row's cells, as an object array. Reports the rows at which it raises RowError."""
@@ -386,6 +392,7 @@ class Table:
                 columns[name], media[name] = self.map(lambda cell: as_text(cell) and as_path(cell), cells), modality
             else:
                 further[name] = holder, heading
+        columns |= parts.from_root(self.layout.parts, self.lines, columns, media)
         files = [columns[name] for name in media]
         self.places.add_named(self.root, files)
         in_tars = self.map(self.places.look_up, *files) if self.places else None

@@ -9,6 +9,7 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources import coco, filenames
+from mmpre.sources.columnar import hub_folders
 from mmpre.sources.formats import documents, folders
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.formats.text import parse_json, read_text
@@ -145,7 +146,8 @@ def _preparer(document: Any, path: str) -> Callable[[dict[str, Any]], dict[str, 
 
 
 def _open(manifest: str, root: Path | None, columns: ColumnMap | None) -> Table:
-    if storage.is_folder(manifest) and ((listed := folders.list_files(manifest, "images"))[0] or not listed[1]):
+    is_plain_folder = storage.is_folder(manifest) and not hub_folders.holds_tables(manifest)
+    if is_plain_folder and ((listed := folders.list_files(manifest, "images"))[0] or not listed[1]):
         raise ManifestError(
             f"{manifest}: is a folder, which gives no sentences. Name a file in it, such as refs(unc).p, or its tars."
         )

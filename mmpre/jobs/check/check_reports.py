@@ -46,13 +46,14 @@ def as_text(report: Report, parity: Parity | None = None) -> Iterator[str]:
 
 
 def _finding_lines(report: Report) -> Iterator[str]:
-    manifest = report.rows.manifest.removeprefix(os.path.join(os.getcwd(), ""))
     counts: collections.Counter[tuple[str, str]] = collections.Counter()
     for finding in report.findings:
         counts[finding.severity, finding.kind] += 1
         if counts[finding.severity, finding.kind] <= _SHOWN_OF_A_KIND:
             file = finding.file.removeprefix(os.path.join(report.rows.root, ""))
-            yield f"{manifest}:{finding.line}: {finding.severity} [{finding.kind}] {file}".rstrip()
+            place = report.rows.layout.part_of(finding.line) or f"{report.rows.manifest}:{finding.line}"
+            place = place.removeprefix(os.path.join(os.getcwd(), ""))
+            yield f"{place}: {finding.severity} [{finding.kind}] {file}".rstrip()
             yield f"    {finding.cause} {finding.remedy}"
     for (severity, kind), count in counts.items():
         if count > _SHOWN_OF_A_KIND:

@@ -12,6 +12,7 @@ from typing import Any
 
 import mmpre
 from mmpre.errors import ConfigError, check_choice
+from mmpre.sources.formats.naming import named
 from mmpre.sources.rows import canonical_split
 
 
@@ -88,6 +89,7 @@ def _run_once(script: str) -> None:
 
 def reusable(options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the arguments with each iterator as a list, since every process reads them."""
+    options = {**options, "manifest": named(options["manifest"])} if "manifest" in options else options
     return {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
 
 
@@ -98,7 +100,7 @@ class Request:
     Attributes:
         function: "load" or "read".
         source: The recipe, or the export's folder.
-        options: The other arguments. A manifest may be any object that pickles.
+        options: The other arguments.
         module_import: Modules to import first.
         registrations: What to register if the recipe needs it.
     """

@@ -170,7 +170,9 @@ def class_ids(column: arrays.Column) -> tuple[np.ndarray, np.ndarray]:
 
 def flattened(column: arrays.Column) -> tuple[np.ndarray, np.ndarray]:
     """Returns every value in a column, which may hold lists, and the row of each."""
-    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    whole = column
+    if isinstance(column, pa.ChunkedArray):  # Combining would copy even a single chunk out of its mapped file.
+        whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if not arrays.longest(whole):
         return arrays.to_numpy(whole), np.arange(len(whole))
     values, entries = flattened(whole.flatten())

@@ -9,7 +9,8 @@ from typing import Any
 
 from mmpre.errors import ConfigError
 from mmpre.sources import coco
-from mmpre.sources.formats import documents, pickles
+from mmpre.sources.columnar import arrow_files
+from mmpre.sources.formats import documents, naming, parts, pickles
 from mmpre.sources.formats.registry import open_table
 from mmpre.sources.formats.text import parse_json, read_text, split_lines
 from mmpre.sources.problems import collect_problems
@@ -22,6 +23,9 @@ def copy_without(rows: Rows, dropped: Collection[int], destination: str) -> byte
     form = rows.layout.format
     if form == "python":
         raise ConfigError(f"{rows.manifest}: is read by a source of your own, so mmpre cannot write a cleaned copy.")
+    if not naming.is_on_disk(rows.manifest) or form == "memory":
+        remedy = f"Check the downloaded folder, {rows.root}." if form != "memory" else "Save it as Parquet first."
+        raise ConfigError(f"{rows.manifest}: is no file or folder, so mmpre cannot write a cleaned copy. {remedy}")
     if form == "pickle":
         return pickle.dumps(_without(pickles.read_pickle(rows.manifest), dropped), protocol=4)
     if form not in ("delimited", "json", "json_lines"):
@@ -67,20 +71,29 @@ def _cleaned_document(document: Any, manifest: str, dropped: Collection[int]) ->
 
 
 def _listing(rows: Rows, dropped: Collection[int], destination: str) -> str:
-    """Returns CSV or JSON, by the destination's suffix. Its paths lead into the tars, which stay as they are."""
-    if is_tar(destination):
-        raise ConfigError(f"The cleaned manifest is a list of files, not a tar. Give {destination} the suffix .jsonl.")
+    """Returns CSV or JSON, by the suffix. Its paths lead into any tars or tables, which stay as they are."""
+    if is_tar(destination) or destination.lower().endswith(arrow_files.SUFFIXES):
+        other = "a tar" if is_tar(destination) else "Parquet or Arrow"
+        raise ConfigError(
+            f"The cleaned manifest is a list of files, not {other}. Give {destination} the suffix .jsonl."
+        )
     with collect_problems():
         layout = rows.layout
         table = open_table(rows.manifest, headings=layout.headings, columns=dict(layout.mapped), media=layout.media)
-    cells = table.cells
+    files = {*rows.media, "image", "images", *(source for name, source in layout.mapped if name in rows.media)}
+    files = files & table.cells.keys() if layout.has_header else {"1"}
+    cells = table.cells | parts.from_root(layout.parts, table.lines, table.cells, files)
     records = [
         record for line, *record in zip(table.lines.tolist(), *cells.values(), strict=True) if line not in dropped
     ]
     if documents.text_form("path", destination) != "delimited":
+        if not layout.has_header:
+            raise ConfigError(
+                f"{rows.manifest}: has no header to name JSON's keys. Give {destination} the suffix .csv."
+            )
         lines = [json.dumps(dict(zip(cells, record, strict=True))) for record in records]
         return "[" + ",\n".join(lines) + "]\n" if destination.lower().endswith(".json") else "\n".join(lines) + "\n"
     output = io.StringIO()
     flat = ([json.dumps(cell) if isinstance(cell, list | dict) else cell for cell in record] for record in records)
-    csv.writer(output, lineterminator="\n").writerows([list(cells), *flat])
+    csv.writer(output, lineterminator="\n").writerows([list(cells), *flat] if layout.has_header else flat)
     return output.getvalue()

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError
 from mmpre.sources import keep
-from mmpre.sources.formats import delimited, documents, folders, pickles
+from mmpre.sources.columnar import arrow_files, hub, hub_folders, in_memory
+from mmpre.sources.formats import delimited, documents, folders, pickles, several
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.table import ColumnMap, Table
 from mmpre.sources.webdataset import tar_samples
@@ -27,7 +28,18 @@ class Format(Protocol):
 
 
 # The first that matches reads the manifest. Those that look at its text come last.
-FORMATS: list[Format] = [folders, tar_samples, pickles, documents, delimited]
+FORMATS: list[Format] = [
+    several,
+    hub,
+    in_memory,
+    hub_folders,
+    folders,
+    tar_samples,
+    arrow_files,
+    pickles,
+    documents,
+    delimited,
+]
 
 
 def open_table(
@@ -42,7 +54,7 @@ def open_table(
     """Returns a manifest's rows, of which there is at least one, with its own column names.
 
     Args:
-        manifest: A file, a folder or a pattern of tars, local or in a bucket.
+        manifest: A file, a folder or a pattern, local or in a bucket; or any other name from `naming.manifest_name`.
         root: What relative paths are joined to; by default the manifest's folder. Folders and tars ignore it.
         headings: The column names that the reader knows.
         columns: The user's mapping, whose names also mark a header row.
@@ -52,12 +64,18 @@ def open_table(
     name = os.fspath(manifest)
     if not hasattr(columns or {}, "items"):
         raise ConfigError(f"`columns` is {columns!r}. Write it as a mapping, such as {{'path': 'video'}}.")
-    root = storage.parent(name) if root is None else os.fspath(root)
-    given = Manifest(name, root, tuple(headings), columns or {}, media, read_document)
-    table = next(each for each in FORMATS if each.matches(given)).read(given)
+    folder = storage.parent(name) if root is None else os.fspath(root)
+    given = Manifest(name, folder, tuple(headings), columns or {}, media, read_document, _read, root is not None)
+    table = _read(given)
     if not len(table):
-        raise ManifestError(f"{name}: has no rows that can be read. List at least one file in it.")
+        raise ManifestError(f"{table.manifest}: has no rows that can be read. List at least one file in it.")
     table.layout = dataclasses.replace(table.layout, media=media, headings=given.headings, mapped=given.mapped)
+    bare = dataclasses.replace(given, headings=(), columns={})
+    table.places.of_file = lambda path: arrow_files.read(dataclasses.replace(bare, name=path)).places
     if keep.wanted():
         table.as_read = dataclasses.replace(table, cells=dict(table.cells))
     return table
+
+
+def _read(manifest: Manifest) -> Table:
+    return next(each for each in FORMATS if each.matches(manifest)).read(manifest)

@@ -29,7 +29,7 @@ _OTHER_FILES = (
     (b"PK\x03\x04", "is a spreadsheet or a zip archive. Save or unpack it as CSV."),
     (b"\xd0\xcf\x11\xe0", "is a spreadsheet. Save it as CSV."),
     (b"\x28\xb5\x2f\xfd", "is compressed with Zstandard. Unpack it with unzstd."),
-    (b"PAR1\x15", "is a Parquet file. Convert it to CSV or JSON Lines."),
+    (b"PAR1\x15", "is a Parquet file where text belongs. Unpack it if it is compressed, or convert it to CSV."),
     (b"<!doctype html", "is a web page, perhaps from a failed download. Download the file again."),
     (b"<html", "is a web page, perhaps from a failed download. Download the file again."),
     (b"version https://git-lfs", "is a Git LFS pointer. Fetch the file with `git lfs pull`."),
@@ -98,10 +98,15 @@ def decode_text(data: bytes, path: str) -> str:
     return text.replace("\ufeff", "").removesuffix("\x1a")
 
 
-def _refuse_other_files(path: str, head: bytes) -> None:
+def refuse_known_files(path: str, head: bytes) -> None:
+    """Raises ManifestError for what is often named by mistake, such as a spreadsheet or a failed download."""
     for start, description in _OTHER_FILES:
         if head.startswith(start) or head.lstrip().lower().startswith(start):
             raise ManifestError(f"{path}: {description}")
+
+
+def _refuse_other_files(path: str, head: bytes) -> None:
+    refuse_known_files(path, head)
     if b"\0" in head and head[257:262] == b"ustar":
         raise ManifestError(f"{path}: is a tar file. To read it as a WebDataset shard, give it the suffix .tar.")
     if not np.frombuffer(head, np.uint32, len(head) // 4).all():  # That is a zero in every encoding.

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import json
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -11,10 +12,11 @@ from typing import Any, BinaryIO
 
 from mmpre import storage
 from mmpre.errors import ManifestError, StorageError
-from mmpre.sources.problems import logger
 
 # Takes the number of bytes that have just been dealt with.
 Advance = Callable[[int], Any]
+
+logger = logging.getLogger("mmpre.copies")  # Not the readers' own, whose warnings are stored with their rows.
 
 _QUIET_BYTES = 64 << 20
 _TAIL_BYTES = 1 << 16
@@ -58,10 +60,7 @@ def local_copy(
             if os.path.exists(path):
                 return path
             if is_alone:
-                for name in storage.glob(folder(kind), f"{stem}-*"):
-                    storage.remove(os.path.join(folder(kind), name))
-                for partial in storage.partial_files(folder(kind), [os.path.basename(path)]):
-                    storage.remove(partial)
+                _remove_earlier(path, stem)
             with _progress(source, folder(kind), size) as advance, storage.write_atomic(path) as file:
                 write(file, advance)
                 if _stamp(source) != stamp:
@@ -71,6 +70,13 @@ def local_copy(
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise StorageError(f"{source}: needs a file in {folder(kind)} ({error.strerror}). {_REMEDY}") from error
     return path
+
+
+def _remove_earlier(path: str, stem: str) -> None:
+    place, name = os.path.split(path)
+    with storage.observing(None):  # What else the cache holds has no bearing on any rows.
+        for old in [*storage.glob(place, f"{stem}-*"), *storage.partial_files(place, [name])]:
+            storage.remove(os.path.join(place, old))
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from collections.abc import Callable
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
@@ -30,11 +31,16 @@ def names_tars(manifest: str) -> bool:
 
 def find_tars(manifest: str) -> tuple[str, list[str]]:
     """Returns the folder in which the pattern starts, and the tars' paths inside that, in the pattern's order."""
+    return find_files(manifest, is_tar, ".tar file")
+
+
+def find_files(manifest: str, is_wanted: Callable[[str], bool], wanted: str) -> tuple[str, list[str]]:
+    """Does the same for any files. `wanted` describes them."""
     root = storage.parent(manifest)
-    while _is_pattern(root) and not storage.is_folder(root):
+    while is_pattern(root) and not storage.is_folder(root):
         root = storage.parent(root)
     pattern = manifest.removeprefix(root.rstrip("/") + "/").lstrip("/")
-    if not _is_pattern(pattern) or storage.exists(manifest):
+    if not is_pattern(pattern) or storage.exists(manifest):
         return root, [pattern]
     too_many = ManifestError(f"{manifest}: stands for over {_MAX_SHARDS:,} files. Correct the range.")
     if any(abs(int(last) - int(first)) > _MAX_SHARDS for first, last in _RANGE.findall(pattern)):
@@ -48,16 +54,16 @@ def find_tars(manifest: str) -> tuple[str, list[str]]:
     found: list[str] = []
     for name in written:
         matches = _glob(root, name) if _WILDCARD.search(name) else [name]
-        if not (matches := list(filter(is_tar, matches))):
+        if not (matches := list(filter(is_wanted, matches))):
             raise ManifestError(
-                f"{storage.join(root, name)}: matches no .tar file. Check the pattern and the working folder; "
-                "only tar shards can be named by a pattern."
+                f"{storage.join(root, name)}: matches no {wanted}. Check the pattern and the working folder."
             )
         found += matches
     return root, list(dict.fromkeys(found))
 
 
-def _is_pattern(text: str) -> bool:
+def is_pattern(text: str) -> bool:
+    """Says whether a name has braces or wildcards."""
     return bool(_BRACES.search(text) or _WILDCARD.search(text))
 
 

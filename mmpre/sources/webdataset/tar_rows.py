@@ -2,14 +2,15 @@
 
 import array
 import functools
+import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from mmpre import storage
-from mmpre.errors import MediaError
+from mmpre.errors import ManifestError, MediaError
 from mmpre.media.locators import RANGE_PREFIX, TAR_PREFIX, file_checksum, find_path, range_locator
 from mmpre.sources.problems import RowError, show
 from mmpre.sources.rows import Locate, as_paths
@@ -18,6 +19,7 @@ from mmpre.sources.webdataset.tar_scanner import Member, member_name
 
 _INSIDE = re.compile(r"(?<=\.tar)/", re.IGNORECASE)
 _UNTIDY = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+_IN_TABLE = re.compile(r"(.*?\.(?:parquet|arrow))/[0-9]+/")
 _NOWHERE = (-1, 0, 0, 0)
 
 
@@ -27,15 +29,24 @@ def split_path(path: str) -> tuple[str, str]:
     return tar, "".join(member)
 
 
+def _leads_inside(paths: str) -> bool:
+    return any(suffix in paths for suffix in (".tar/", ".parquet/", ".arrow/"))
+
+
 def embedded_name(*parts: object) -> str:
     """Returns a path for embedded media, such as FILE/ROW/COLUMN, that readers leave as it is when they tidy paths."""
     return unicodedata.normalize("NFC", _UNTIDY.sub("_", "/".join(map(str, parts))).strip())
 
 
 class Places:
-    """Where embedded media and the members of tars lie, by their paths as a table's cells have them."""
+    """Where embedded media and the members of tars lie, by their paths as a table's cells have them.
+
+    Attributes:
+        of_file: Returns the places of the media in a Parquet or Arrow file.
+    """
 
     def __init__(self) -> None:
+        self.of_file: Callable[[str], Places] | None = None
         self._files: list[tuple[str, str]] = []  # Each with the prefix of its locators.
         self._written: set[str] = set()
         self._numbers: dict[str, int] = {}
@@ -46,6 +57,7 @@ class Places:
 
     def add(self, written: str, path: str, members: Iterable[Member]) -> None:
         """Takes note of the tar at `path`, which the manifest calls `written`."""
+        storage.note("status", path)  # Its index was read by another thread.
         for name, start, size, checksum, text in members:
             if text is None:
                 self._numbers[f"{written}/{name}"] = len(self._places) // len(_NOWHERE)
@@ -72,15 +84,24 @@ class Places:
         places = np.frombuffer(other._places, np.int64).reshape(-1, len(_NOWHERE))[1:].copy()
         places[:, 0] += len(self._files)
         before = len(self._places) // len(_NOWHERE) - 1
-        self._numbers.update((storage.join(folder, name), before + at) for name, at in other._numbers.items())
+        numbers = {storage.join(folder, name): before + at for name, at in other._numbers.items()}
+        for name in numbers.keys() & self._numbers.keys():
+            ours, theirs = self._places[4 * self._numbers[name]], other._places[4 * (numbers[name] - before)]
+            if (one := self._files[ours][1]) != (another := other._files[theirs][1]):
+                raise ManifestError(f"{one} and {another} both hold {show(name)}. Rename one of the files.")
+        self._numbers |= numbers
         self._written.update(storage.join(folder, tar) for tar in other._written)
         self._places.frombytes(places.tobytes())
         self._files += other._files
 
     def add_named(self, root: str, columns: Sequence[np.ndarray]) -> None:
-        """Takes note of every tar into which a path in these columns leads."""
-        cells = (cell for column in columns if ".tar/" in "\0".join(map(str, column)).lower() for cell in column)
-        parts = (split_path(path) for cell in cells for path in as_paths(cell) if path not in self._numbers)
+        """Takes note of every tar, Parquet or Arrow file into which a path in these columns leads."""
+        cells = (cell for column in columns if _leads_inside("\0".join(map(str, column)).lower()) for cell in column)
+        paths = [path for cell in cells for path in as_paths(cell) if path not in self._numbers]
+        for file in sorted({match[1] for match in map(_IN_TABLE.match, paths) if match}):
+            if self.of_file and storage.exists(path := storage.join(root, file)) and not storage.is_folder(path):
+                self.update(self.of_file(path), os.path.dirname(file))
+        parts = map(split_path, paths)
         found = {}
         for tar in sorted({tar for tar, member in parts if member} - self._written):
             try:

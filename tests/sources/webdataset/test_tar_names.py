@@ -40,7 +40,7 @@ def test_a_pattern_follows_links(tmp_path):
         ("s-{0..1}.tar", r"s-1\.tar: there is no such file"),
         ("t-*.tar", r"t-\*\.tar: matches no \.tar file"),
         ("s-{0..99999999999}.tar", "stands for over 1,000,000 files"),
-        ("*.csv", "only tar shards can be named by a pattern"),
+        ("*.csv", "matches no file"),
     ],
 )
 def test_missing_shards(tmp_path, monkeypatch, pattern, message):
