@@ -36,7 +36,7 @@ class TrainerMixin(_Base):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         call = inspect.signature(super().__init__).bind(*arguments, **keywords)
         # A subclass may take the data sets through its **kwargs.
-        given = next((each for name, each in call.arguments.items() if _is_keywords(call, name)), {})
+        given: Any = next((each for name, each in call.arguments.items() if _is_keywords(call, name)), {})
         holders = {name: given if name in given else call.arguments for name in ("train_dataset", "eval_dataset")}
         datasets = {name: holder[name] for name, holder in holders.items() if _has_loader(holder.get(name))}
         if "train_dataset" in datasets:
