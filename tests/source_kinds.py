@@ -11,6 +11,7 @@ from PIL import Image
 from pyarrow import feather, parquet
 
 from mmpre.media.locators import find_blob
+from tests.tfrecord_samples import prepare_tfds, write_records
 
 CLASSES = ["cat", "dog", "eel"]
 
@@ -171,6 +172,34 @@ class Lazy:
         return with_media([self._rows[number]], lambda row: {"bytes": content(row)})[0]
 
 
+def tfrecord(folder, rows, name="rows.tfrecord", compression=""):
+    return write_records(folder / name, with_media(rows, content), compression)
+
+
+def gzipped_tfrecords(folder, rows):
+    tfrecord(folder, rows[:4], "rows-00000-of-00002.gz", "GZIP")
+    tfrecord(folder, rows[4:], "rows-00001-of-00002.gz", "GZIP")
+    return folder / "rows-*"
+
+
+def tfds_folder(folder, rows):
+    import tensorflow_datasets as tfds
+
+    features = {"id": tfds.features.Text(), "image": tfds.features.Image(), "score": np.float32}
+    examples = with_media(rows, lambda row: row["path"], "image")
+    features["label"] = tfds.features.ClassLabel(names=CLASSES)
+    return prepare_tfds(folder, features, {"test": examples[:1], "train": examples})
+
+
+def seqio_source(folder, rows):
+    import seqio
+    import tensorflow as tf
+
+    features = dict.fromkeys(("id", "media", "label"), tf.io.FixedLenFeature([], tf.string))
+    features["score"] = tf.io.FixedLenFeature([], tf.float32)
+    return seqio.TFExampleDataSource({"train": str(tfrecord(folder, rows))}, features)
+
+
 # Each takes an empty folder and the rows of `write_images`, and returns a manifest whose split "train" has those rows.
 KINDS = [
     compressed_lines,
@@ -189,4 +218,8 @@ KINDS = [
     dataset_of_paths,
     arrow_table,
     list_of_dicts,
+    tfrecord,
+    gzipped_tfrecords,
+    tfds_folder,
+    seqio_source,
 ]

@@ -14,7 +14,7 @@ from mmpre.media.indexer import build_index
 from mmpre.media.locators import Source, find_path, register_scheme, supplied
 from mmpre.media.packed_index import PackedIndex
 from mmpre.media.suffixes import CLIP_SUFFIXES
-from mmpre.media.video import animations
+from mmpre.media.video import animations, frame_sequences
 from mmpre.media.video.animations import AnimationClip
 from mmpre.media.video.frame_folders import open_folder
 
@@ -24,6 +24,8 @@ _REMEMBERED_BYTES = 64 << 20
 _PACKED_BYTES = 256 << 20  # Over a hundred hours of video with audio.
 _LONG_FILE_BYTES = 1 << 18  # An index of this size, some minutes of video, is too expensive to build again and again.
 _BYTES_PER_FRAME = 80  # Of a clip that has no index: a time, and at worst a name.
+
+register_scheme(frame_sequences.PREFIX, frame_sequences.open_sequence)
 
 _T = TypeVar("_T")
 

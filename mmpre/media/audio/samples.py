@@ -4,9 +4,10 @@ Lossy decoders carry state from packet to packet, such as the generator of AAC's
 equals the same slice of the whole, bit for bit, decoding always starts afresh at the same few packets.
 """
 
+import functools
 import gc
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -32,18 +33,26 @@ def length_at(audio: Audio, rate: int) -> int:
 
 def read_window(blob: Blob, audio: Audio, rate: int, start: int, count: int) -> np.ndarray:
     """Returns float32 [count]: the mean of the channels from sample `start` at `rate`, and zero outside the audio."""
-    limits.check(blob.name, "example_bytes", 4 * count * max(rate, audio.rate) // rate, "the audio's size in bytes")
-    if rate == audio.rate or not count:
-        return _decode(blob, audio, start, start + count)
+    decode = functools.partial(_decode, blob, audio)
+    return window_at(blob.name, decode, audio.rate, length_at(audio, rate), rate, start, count)
+
+
+def window_at(
+    name: str, decode: Callable[[int, int], np.ndarray], own_rate: int, length: int, rate: int, start: int, count: int
+) -> np.ndarray:
+    """As `read_window`, for audio of `length` samples at `rate`, which `decode(start, stop)` gives at `own_rate`."""
+    limits.check(name, "example_bytes", 4 * count * max(rate, own_rate) // rate, "the audio's size in bytes")
+    if rate == own_rate or not count:
+        return decode(start, start + count)
     # Starting where the two rates' samples coincide gives every window the same filter phases.
-    common = math.gcd(rate, audio.rate)
-    period, own_period = rate // common, audio.rate // common
-    reach = _FILTER_REACH * -(-rate // audio.rate)
+    common = math.gcd(rate, own_rate)
+    period, own_period = rate // common, own_rate // common
+    reach = _FILTER_REACH * -(-rate // own_rate)
     first, last = (start - reach) // period, -(-(start + count + reach) // period)
-    resampled = _resample(_decode(blob, audio, first * own_period, last * own_period), audio.rate, rate)
+    resampled = _resample(decode(first * own_period, last * own_period), own_rate, rate)
     window = resampled[start - first * period :][:count]
     window[: max(0, -start)] = 0
-    window[max(0, length_at(audio, rate) - start) :] = 0
+    window[max(0, length - start) :] = 0
     return window
 
 

@@ -83,7 +83,7 @@ def open_folder(path: str, template: str) -> ImageClip:
         if names and not stills:
             raise MediaError(path, f"is a folder of animations, such as {names[0]}. Name each as a clip.", "not_media")
         names = stills
-        folder, count = _Folder(path, template, 0, tuple(sorted(names, key=_natural_key))), len(names)
+        folder, count = _Folder(path, template, 0, tuple(sorted(names, key=natural_key))), len(names)
     if not count:
         raise MediaError(path, "is a folder without images. Name a video, or a folder of its frames.", "empty")
     limits.check(path, "file_packets", count, "the number of frames")
@@ -105,7 +105,8 @@ def _numbers(names: list[str], template: str) -> list[int]:
     return [number for _, number in found] if found and template.format(found[0][1]) == found[0][0] else []
 
 
-def _natural_key(name: str) -> list[str | int]:
+def natural_key(name: str) -> list[str | int]:
+    """Sorts "2.jpg" before "10.jpg"."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
 
 

@@ -27,6 +27,14 @@ _QUIET_BYTES = 64 << 20
 _open_packs: list[Any] = []
 
 
+@dataclasses.dataclass(frozen=True)
+class Iterated:
+    """Rows that are known to end, and what messages call them."""
+
+    name: str
+    rows: Iterable[Any]
+
+
 def is_table(data: Any) -> bool:
     """Says whether `data` is a whole table, such as a Dataset or a DataFrame, rather than a row."""
     return (
@@ -46,8 +54,8 @@ def is_dataset_dict(data: Any) -> bool:
 
 def save(data: Any, title: str = "") -> str:
     """Returns the path of a pack with all the rows of `data`. `title`, such as its split, tells it from others."""
-    name = f"<{f'{type(data).__name__} {title}'.strip()}>"
-    if not is_table(data) and (
+    name = f"<{f'{data.name if isinstance(data, Iterated) else type(data).__name__} {title}'.strip()}>"
+    if not (is_table(data) or isinstance(data, Iterated)) and (
         isinstance(data, bytes) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__"))
     ):
         raise ConfigError(
@@ -117,8 +125,8 @@ def _columns(data: Any, name: str, packer: packs.Packer) -> tuple[dict[str, list
                 extend(column, arrow_cells.to_cells(batch[column]))
         return columns, arrow_cells.features_of(data.features.arrow_schema if is_dataset else batches.schema)
 
-    for row in range(len(data)):
-        record = _as_record(data[row], f"{name}:{row + 1}")
+    for row, item in enumerate(data.rows if isinstance(data, Iterated) else map(data.__getitem__, range(len(data)))):
+        record = _as_record(item, f"{name}:{row + 1}")
         for column in {**columns, **record}:
             columns.setdefault(column, [None] * row if column not in columns else [])
             extend(column, [record.get(column)])

@@ -54,8 +54,8 @@ def tabulate(manifest: Manifest, columns: Mapping[str, list[Any]], features: Fea
             del media[name]
         else:
             cells[name] = objects(names.of(cell, f"{row}/{name}") for row, cell in enumerate(cells[name], 1))
-    for file, ranges in names.ranges.items():
-        table.places.add_ranges(file, ranges)
+    for (file, prefix), ranges in names.ranges.items():
+        table.places.add_ranges(file, ranges, prefix)
     for name in cells.keys() & {*_CHAT_HEADINGS, mapped.get("messages")} & {*manifest.headings, *mapped.values()}:
         cells[name] = table.map(_as_messages, cells[name])
 
@@ -86,7 +86,7 @@ class _Names:
 
     def __init__(self, file: str) -> None:
         self._file = file
-        self.ranges: dict[str, list[tuple[str, int, int]]] = collections.defaultdict(list)
+        self.ranges: dict[tuple[str, str], list[tuple[str, int, int]]] = collections.defaultdict(list)
         self.given: dict[str, str] = {}
 
     def of(self, cell: Any, place: str) -> Any:
@@ -97,7 +97,7 @@ class _Names:
         if not isinstance(cell, Span):
             return cell
         name = embedded_name(self._file, f"{place}-{cell.tag}", *filter(None, [cell.given.rpartition("/")[2]]))
-        self.ranges[cell.file].append((name, cell.start, cell.size))
+        self.ranges[cell.file, cell.prefix].append((name, cell.start, cell.size))
         self.given[name] = cell.given
         return name
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from mmpre import storage
 from mmpre.errors import ManifestError
+from mmpre.media.locators import RANGE_PREFIX
 from mmpre.sources.columnar import decoded
 from mmpre.sources.problems import RowError, show
 
@@ -32,13 +33,17 @@ Find = Callable[[Any], tuple[str, int] | None]
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Span:
-    """Embedded media: a range of a file, a tag that changes with the content, and the name that the cell gave it."""
+    """Embedded media: a range of a file, a tag that changes with the content, and the name that the cell gave it.
+
+    `prefix` is that of a registered scheme, if the bytes are no media file as they are.
+    """
 
     file: str
     start: int
     size: int
     tag: str
     given: str
+    prefix: str = RANGE_PREFIX
 
 
 class Region(NamedTuple):

@@ -9,6 +9,7 @@ from mmpre.errors import ConfigError
 from mmpre.sources import filenames
 from mmpre.sources.columnar import hub, in_memory
 from mmpre.sources.formats import several
+from mmpre.sources.tfrecords import seqio_sources
 
 
 def named(manifest: Any) -> Any:
@@ -22,6 +23,8 @@ def manifest_name(manifest: Any, title: str = "") -> str:
     """Returns the name of a path, of a list of manifests, or of rows in memory, which it saves."""
     if isinstance(manifest, str | os.PathLike):
         return os.fspath(manifest)
+    if seqio_sources.is_source(manifest):
+        return seqio_sources.name_of(manifest, title)
     if in_memory.is_dataset_dict(manifest):
         return several.SEPARATOR.join(in_memory.save(rows, str(split)) for split, rows in manifest.items())
     if isinstance(manifest, list | tuple):
@@ -37,6 +40,8 @@ def manifest_name(manifest: Any, title: str = "") -> str:
 def _is_manifest(entry: Any) -> bool:
     if isinstance(entry, str | os.PathLike):
         return not filenames.is_media(os.fspath(entry))
+    if seqio_sources.is_source(entry):
+        return True
     return in_memory.is_table(entry) or (isinstance(entry, list) and all(isinstance(row, dict) for row in entry))
 
 

@@ -12,6 +12,7 @@ from mmpre.sources.columnar import arrow_files, hub, hub_folders, in_memory
 from mmpre.sources.formats import delimited, documents, folders, pickles, several
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.table import ColumnMap, Table
+from mmpre.sources.tfrecords import record_files, record_folders
 from mmpre.sources.webdataset import tar_samples
 
 Path = str | os.PathLike[str]
@@ -32,10 +33,12 @@ FORMATS: list[Format] = [
     several,
     hub,
     in_memory,
+    record_folders,
     hub_folders,
     folders,
     tar_samples,
     arrow_files,
+    record_files,
     pickles,
     documents,
     delimited,

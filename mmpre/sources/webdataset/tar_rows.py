@@ -12,9 +12,10 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError, MediaError
 from mmpre.media.locators import RANGE_PREFIX, TAR_PREFIX, file_checksum, find_path, range_locator
+from mmpre.media.video import frame_sequences
 from mmpre.sources.problems import RowError, show
 from mmpre.sources.rows import Locate, as_paths
-from mmpre.sources.webdataset import tar_index
+from mmpre.sources.webdataset import tar_frames, tar_index
 from mmpre.sources.webdataset.tar_scanner import Member, member_name
 
 _INSIDE = re.compile(r"(?<=\.tar)/", re.IGNORECASE)
@@ -48,7 +49,8 @@ class Places:
     def __init__(self) -> None:
         self.of_file: Callable[[str], Places] | None = None
         self._files: list[tuple[str, str]] = []  # Each with the prefix of its locators.
-        self._written: set[str] = set()
+        self._written: dict[str, str] = {}  # Each tar's path, by what the manifest calls it.
+        self._with_clips: set[str] = set()
         self._numbers: dict[str, int] = {}
         self._places = array.array("q", _NOWHERE)
 
@@ -63,7 +65,15 @@ class Places:
                 self._numbers[f"{written}/{name}"] = len(self._places) // len(_NOWHERE)
                 self._places.extend((len(self._files), start, size, checksum))
         self._files.append((TAR_PREFIX, storage.absolute(path)))
-        self._written.add(written)
+        self._written[written] = path
+
+    def add_clips(self, written: str, path: str, clips: dict[str, tar_frames.FrameClip]) -> None:
+        """Takes note of a tar's clips that are separate frames."""
+        self._with_clips.add(written)
+        if clips:
+            index, ranges = tar_frames.index_clips(path, clips)
+            named = ((f"{written}/{key}{tar_frames.SUFFIX}", start, size) for key, start, size in ranges)
+            self.add_ranges(index, named, frame_sequences.PREFIX)
 
     def add_ranges(self, path: str, ranges: Iterable[tuple[str, int, int]], prefix: str = RANGE_PREFIX) -> None:
         """Takes note of media that are embedded in the file at `path`: a source, or its local copy.
@@ -90,7 +100,7 @@ class Places:
             if (one := self._files[ours][1]) != (another := other._files[theirs][1]):
                 raise ManifestError(f"{one} and {another} both hold {show(name)}. Rename one of the files.")
         self._numbers |= numbers
-        self._written.update(storage.join(folder, tar) for tar in other._written)
+        self._written |= {storage.join(folder, tar): path for tar, path in other._written.items()}
         self._places.frombytes(places.tobytes())
         self._files += other._files
 
@@ -103,7 +113,7 @@ class Places:
                 self.update(self.of_file(path), os.path.dirname(file))
         parts = map(split_path, paths)
         found = {}
-        for tar in sorted({tar for tar, member in parts if member} - self._written):
+        for tar in sorted({tar for tar, member in parts if member} - self._written.keys()):
             try:
                 path, status = find_path(tar if "://" in tar else storage.join(root, tar), ())
             except MediaError:
@@ -122,6 +132,11 @@ class Places:
         if not member or tar not in self._written:
             return 0
         if number := self._numbers.get(f"{tar}/{member_name(member)}"):
+            return number
+        if tar not in self._with_clips:
+            self.add_clips(tar, self._written[tar], tar_frames.find_clips(tar_index.read_index(self._written[tar])))
+        key = member_name(member).rstrip("/").removesuffix(tar_frames.SUFFIX)
+        if number := self._numbers.get(f"{tar}/{key}{tar_frames.SUFFIX}"):
             return number
         remedy = "Write the name as `tar --list` shows it, with its suffix."
         raise RowError("bad_path", f"{tar} has no media file {show(member)}.", remedy)

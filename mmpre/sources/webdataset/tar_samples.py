@@ -18,7 +18,7 @@ from mmpre.sources.formats.text import decode_text, load_json
 from mmpre.sources.problems import Problem, RowError, report, show
 from mmpre.sources.rows import Layout
 from mmpre.sources.table import Table, column_name, split_name
-from mmpre.sources.webdataset import tar_index, tar_names
+from mmpre.sources.webdataset import tar_frames, tar_index, tar_names
 from mmpre.sources.webdataset.tar_rows import Places
 from mmpre.sources.webdataset.tar_scanner import MAX_TEXT_BYTES, TEXT_SUFFIXES, Member
 
@@ -52,12 +52,17 @@ def read_tars(given: Manifest, root: str, tars: Sequence[str]) -> Table:
         for tar, path, split, members in zip(tars, paths, splits, tar_index.read_indexes(paths), strict=True):
             tar = unicodedata.normalize("NFC", tar)
             places.add(tar, path, members)
-            for key, sample, repeated in _samples(members):
+            clips = tar_frames.find_clips(members) if given.media in ("clips", "videos") else {}
+            if clips:
+                places.add_clips(tar, path, clips)
+            for key, sample, repeated in _samples(tar_frames.with_clips(members, clips) if clips else members):
                 number += 1
                 try:
                     if repeated:
                         raise RowError("bad_row", f"the tar holds {show(repeated)} twice.", "Give each its own key.")
                     record = reader.read(tar, key, sample)
+                    if key in clips and clips[key].is_folder:
+                        record = _from_folders(key) | record
                 except RowError as error:
                     name = f"{tar}/{key}"
                     report(Problem(manifest, number, name, error.kind, error.cause, error.remedy, sample=name))
@@ -86,6 +91,13 @@ def _splits(tars: Sequence[str], *, is_folder: bool) -> list[str]:
     return found if len(set(found) - {_NO_SPLIT}) > (0 if is_folder else 1) else [""] * len(tars)
 
 
+def _from_folders(key: str) -> dict[str, str]:
+    """A folder of frames lies in `[split/][class/]`, as it would outside a tar."""
+    above = key.split("/")[:-1]
+    cells = {"split": above.pop(0)} if above and split_name(above[0]) else {}
+    return cells | {"label": above[0]} if above else cells
+
+
 def _samples(members: Sequence[Member]) -> Iterator[tuple[str, Sample, str]]:
     """Gives each key, its members, and the name of one that occurs twice, if any. They need not be adjacent."""
     samples: dict[str, Sample] = {}
@@ -106,7 +118,7 @@ class _SampleReader:
         self._headings, self._json_depth = frozenset(manifest.headings), json_depth
         self._chosen = {name: source.lower().lstrip(".") for name, source in manifest.mapped}
         self._wanted, self.usual_suffix = _USUAL.get(manifest.media, ("video", "mp4"))
-        self._suffixes = filenames.SUFFIXES[manifest.media]
+        self._suffixes = filenames.SUFFIXES[manifest.media] + (tar_frames.SUFFIX,) * (self._wanted == "video")
         self._converses = "messages" in self._headings
         self._filled = self._headings | set(map(column_name, keep.wanted()))
         self._kept_files = {column_name(name) for name, modality in keep.wanted().items() if modality}

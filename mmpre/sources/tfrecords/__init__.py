@@ -1,0 +1,1 @@
+"""Users' own TFRecords, prepared TFDS folders and seqio's sources. None of it imports TensorFlow."""
