@@ -12,13 +12,16 @@ _PUBLIC = {
     "core.rejection": ["reject"],
     "core.host_steps": ["host_step"],
     "core.steps": ["step", "step_seed"],
+    "jobs.write.entry_points": ["cache", "export"],
     "pipeline.adapters.seqio_task": ["register_task"],
     "pipeline.exports": ["read"],
     "pipeline.loader": ["load"],
+    "pipeline.members": ["mixture"],
+    "pipeline.recipe": ["recipe"],
     "pipeline.stream": ["Stream"],
     "preprocessors.readers": ["source"],
 }
-_PACKAGES = ("media", "metrics", "ops", "torch")
+_PACKAGES = ("media", "metrics", "ops", "preprocessors", "torch")
 _names, _get = lazy.exports(__name__, _PUBLIC)
 
 __all__ = ["ConfigError", "DataError", "Error", "ManifestError", "MediaError", "StorageError", "WorkerError"]

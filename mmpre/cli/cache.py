@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from mmpre.cli import data_flags, writer_flags
+from mmpre.cli import writer_flags
 
 USAGE = "RECIPE --manifest F --split S --out DIR [flags]"
 
@@ -21,7 +21,4 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(arguments: list[str], values: flags.FlagValues) -> None:
-    request = data_flags.request(arguments[0], values, values.on_error)
-    from mmpre.jobs.write.cache import Cache
-
-    writer_flags.write(Cache(request, values.media, values.quality, values.short_side), values)
+    writer_flags.write("cache", arguments[0], values)

@@ -20,6 +20,12 @@ def define_modules(values: flags.FlagValues) -> None:
     )
 
 
+def define_bindings(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string("gin_file", [], "A gin file to apply after the recipe. Repeatable.", flag_values=values)
+    flags.DEFINE_multi_string("gin", [], "A binding, as 'name.parameter=value'. Repeatable.", flag_values=values)
+    define_modules(values)
+
+
 def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("manifest", None, "The annotation file or folder.", flag_values=values)
     flags.DEFINE_string("split", "train", "train, validation or test.", flag_values=values)
@@ -29,9 +35,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("balance", None, "A column whose values training samples equally often.", flag_values=values)
     flags.DEFINE_string("weights", None, "A column of weights by which training samples rows.", flag_values=values)
     flags.DEFINE_integer("seed", 0, "Fixes every random draw.", flag_values=values)
-    flags.DEFINE_multi_string("gin_file", [], "A gin file to apply after the recipe. Repeatable.", flag_values=values)
-    flags.DEFINE_multi_string("gin", [], "A binding, as 'name.parameter=value'. Repeatable.", flag_values=values)
-    define_modules(values)
+    define_bindings(values)
 
 
 def _listed(values: list[str]) -> list[str]:
@@ -44,7 +48,7 @@ def import_modules(values: flags.FlagValues) -> list[str]:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # No command needs a GPU, and a trainer beside it does.
     startup.import_tensorflow()
     names = _listed(values.module_import)
-    if names and os.getcwd() not in sys.path:
+    if os.getcwd() not in sys.path:  # A gin file may import from there too.
         sys.path.append(os.getcwd())
     for name in names:
         if name.startswith("."):
@@ -56,9 +60,14 @@ def import_modules(values: flags.FlagValues) -> list[str]:
     return names
 
 
+def gin_bindings(values: flags.FlagValues) -> list[str]:
+    """Returns --gin_file and --gin as gin statements."""
+    return [*(f"include {path!r}" for path in values.gin_file), *values.gin]
+
+
 def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
     """Returns the flags as keyword arguments of `mmpre.load`."""
-    bindings = [*(f"include {path!r}" for path in values.gin_file), *values.gin]
+    bindings = gin_bindings(values)
     bindings += [f"KEEP = {_listed(values.keep)!r}"] if values.keep else []
     bindings += [f"recipe.{name} = {values[name].value!r}" for name in ("balance", "weights") if values[name].value]
     return {name: values[name].value for name in ("split", "manifest", "root", "labels", "seed")} | {
@@ -66,9 +75,9 @@ def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
     }
 
 
-def request(recipe: str, values: flags.FlagValues, on_error: str | None = None) -> "Request":
+def request(recipe: str, values: flags.FlagValues) -> "Request":
     """Returns what the flags ask for, with the recipe checked."""
     modules = import_modules(values)
     from mmpre.jobs.requests import Request
 
-    return Request.resolve(recipe, modules=modules, on_error=on_error, **load_arguments(values))
+    return Request.resolve(recipe, modules=modules, **load_arguments(values))

@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from mmpre.cli import data_flags, writer_flags
+from mmpre.cli import writer_flags
 
 USAGE = "RECIPE --manifest F --split S --out DIR [flags]"
 
@@ -15,7 +15,4 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(arguments: list[str], values: flags.FlagValues) -> None:
-    request = data_flags.request(arguments[0], values, values.on_error)
-    from mmpre.jobs.write.export import Export
-
-    writer_flags.write(Export(request, values.epochs, values.compact, values.format), values)
+    writer_flags.write("export", arguments[0], values)

@@ -16,6 +16,7 @@ from mmpre.jobs.terminal import visible
 # Each is a module with USAGE, `define(flags)` and `run(arguments, flags)`, which imports TensorFlow only when it runs.
 COMMANDS = {
     "list": "Show the recipes",
+    "show": "Print a recipe's whole gin configuration, ready to save and edit",
     "demo": "Make a little data, and run every family on it",
     "check": "Find the bad rows of a manifest",
     "preview": "Show what the model gets, as a web page",

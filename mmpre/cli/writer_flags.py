@@ -1,8 +1,6 @@
 """The flags that `export` and `cache` share."""
 
 import contextlib
-import re
-import shlex
 import signal
 import threading
 from collections.abc import Iterator
@@ -11,16 +9,15 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from mmpre.cli import data_flags
-from mmpre.errors import ConfigError
 from mmpre.jobs.terminal import visible
 
 if TYPE_CHECKING:
-    from mmpre.jobs.write.writer import Job
+    from mmpre.jobs.write.writer import Outcome
 
 
 def define(values: flags.FlagValues) -> None:
     data_flags.define(values)
-    flags.DEFINE_string("out", None, "The folder to write, local or in a bucket.", required=True, flag_values=values)
+    flags.DEFINE_string("out", None, "The folder to write, local or in a bucket.", flag_values=values)
     flags.DEFINE_boolean("overwrite", False, "Write afresh, in place of what is there.", flag_values=values)
     flags.DEFINE_enum(
         "on_error", None, ["skip", "raise"], "What a bad row does. By default only training skips.", flag_values=values
@@ -34,28 +31,20 @@ def define(values: flags.FlagValues) -> None:
     )
 
 
-def write(job: "Job", values: flags.FlagValues) -> None:
-    """Runs the job as the flags say, and prints what came of it."""
-    from mmpre.jobs.write import writer
+def write(kind: str, recipe: str, values: flags.FlagValues) -> None:
+    """Runs the job "export" or "cache". A flag that is given beats the gin file's setting of the same name."""
+    modules = data_flags.import_modules(values)
+    from mmpre.jobs.write import runner
 
-    part = re.fullmatch(r"(\d+)/(\d+)", values.part)
-    if not part or int(part[1]) >= int(part[2]):
-        raise ConfigError(f"--part is {values.part!r}. Write I/N with I from 0 to N - 1, such as 0/4.")
-    beam_flags = None
-    if values.pipeline_options is not None:
-        try:
-            beam_flags = shlex.split(re.sub(r",\s*(?=--)", " ", values.pipeline_options))
-        except ValueError as error:
-            raise ConfigError(f"--pipeline_options cannot be split into flags: {error}.") from error
+    given = {
+        name: values[name].value for name in values if values[name].present and name not in ("gin", "gin_file", "keep")
+    }
+    given |= {"recipe": recipe, "bindings": data_flags.load_arguments(values)["bindings"], "module_import": modules}
     with _termination_as_interrupt():
-        outcome = writer.run(
-            job,
-            values.out,
-            shard_records=values.rows_per_shard,
-            overwrite=values.overwrite,
-            part=(int(part[1]), int(part[2])),
-            pipeline_options=beam_flags,
-        )
+        runner.run(kind, given, _report)
+
+
+def _report(outcome: "Outcome") -> None:
     shards = outcome.shards
     print(f"Wrote {outcome.written} of {len(shards)} shards to {visible(shards.folder)}.", end=" ")
     if outcome.missing:

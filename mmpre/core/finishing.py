@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import ml_dtypes  # noqa: F401 (It gives NumPy the dtype "bfloat16".)
 import numpy as np
 
 

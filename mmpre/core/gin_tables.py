@@ -90,3 +90,8 @@ def use(tables: Mapping[str, Any]) -> Iterator[None]:
 def unlocked() -> contextlib.AbstractContextManager[None]:
     """Lets this thread register configurables, even after a trainer has locked its configuration."""
     return use({})
+
+
+def alias(function: Callable[..., Any], configurable: Callable[..., Any]) -> None:
+    """Has dynamic registration, which finds a function through its module, take this one for the configurable."""
+    gin_state._INVERSE_REGISTRY[function] = gin_state._inverse_lookup(configurable)._replace(wrapped=function)

@@ -114,8 +114,12 @@ def kernel(name: str, *, replace: bool = False) -> Callable[[Callable[..., Any]]
 
 
 def call_here(name: str, function: Callable[..., Any], *arguments: Any, returns: Sequence[tf.TensorSpec]) -> Any:
-    """Calls a function as a kernel without registering it. It may hold state, and runs only in this process."""
-    outputs = tf.numpy_function(functools.partial(_run, name, function), arguments, [spec.dtype for spec in returns])
+    """Calls a function as a kernel without registering it, so it runs only in this process.
+
+    Any state that it holds is no part of an iterator's checkpoint. It is called only if a result is used.
+    """
+    dtypes = [spec.dtype for spec in returns]
+    outputs = tf.numpy_function(functools.partial(_run, name, function), arguments, dtypes, stateful=False)
     return [tf.ensure_shape(output, spec.shape) for output, spec in zip(outputs, returns, strict=True)]
 
 

@@ -25,6 +25,11 @@ SUPPLIED = ("seed", "training", "split")
 # Given in place of its data, it makes a step or source return itself with gin's values filled in.
 BIND = object()
 
+# mmpre's own configurables, by name.
+BUILT_IN: dict[str, Any] = {}
+# By stage, what wraps a built-in step that is called outside a recipe. It gets the step, the example and the call.
+AROUND_LONE_STEPS: dict[str, Callable[["Step", Example, Callable[[Example], Example]], Example]] = {}
+
 
 @dataclasses.dataclass(frozen=True)
 class Step:
@@ -114,13 +119,18 @@ def step(
             bound = Step(function.__name__, stage, only, function, settings, describe=describe)
             if dataset is BIND:
                 return bound
+
+            @tf.autograph.experimental.do_not_convert
+            def apply(example: Example, seed: Any = None) -> Example:
+                run = functools.partial(bound.apply, split=split, seed=seed)
+                around = AROUND_LONE_STEPS.get(stage) if is_built_in(function) and bound.runs_on(split) else None
+                return around(bound, example, run) if around else run(example)
+
             if isinstance(dataset, Mapping):
-                return bound.apply(dict(dataset), split, seed)
+                return apply(dict(dataset), seed)
             if stage == "pack":
                 return bound.call(dataset, split)
-            if "seed" in dataset.element_spec:
-                return seqio.map_over_dataset(lambda example: bound.apply(example, split))(dataset)
-            return seqio.map_over_dataset(num_seeds=1)(lambda example, seed: bound.apply(example, split, seed))(dataset)
+            return seqio.map_over_dataset(apply, num_seeds=None if "seed" in dataset.element_spec else 1)(dataset)
 
         for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
             setattr(preprocessor, attribute, getattr(function, attribute))
@@ -144,7 +154,7 @@ def source(reader: Reader) -> Reader:
         return functools.partial(reader, **options) if manifest is BIND else reader(manifest, **options)
 
     read.__dict__.update(__signature__=inspect.signature(reader), mmpre_stage="source")
-    configurable(read, denylist=["manifest", "split", "root", "labels"])
+    gin_tables.alias(reader, configurable(read, denylist=["manifest", "split", "root", "labels"]))
     return reader
 
 
@@ -167,7 +177,10 @@ def configurable(function: Callable[..., Any], *, denylist: list[str] | None = N
     """Registers a function with gin, even after a trainer has locked its own config. Ours are named `mmpre.NAME`."""
     module = "mmpre" if is_built_in(function) else None
     with gin_tables.unlocked():
-        return gin.configurable(function.__name__, module=module, denylist=denylist)(function)
+        registered = gin.configurable(function.__name__, module=module, denylist=denylist)(function)
+    if module:
+        BUILT_IN[function.__name__] = registered
+    return registered
 
 
 def step_seed(example: Mapping[str, Any], name: str, occurrence: int = 0) -> tf.Tensor:

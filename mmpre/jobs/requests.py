@@ -10,7 +10,7 @@ from mmpre import storage
 from mmpre.errors import ConfigError
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.feed import Member
-from mmpre.pipeline.members import import_tasks, select, task_name
+from mmpre.pipeline.members import Selection, import_tasks, select, task_name
 from mmpre.pipeline.recipe import Recipe
 
 
@@ -22,6 +22,8 @@ class Request:
         task: The recipe's name.
         config: Its whole gin configuration as text, so that a worker needs none of the gin files.
         modules: The user's modules that define steps or Tasks.
+        name: The member that it is, if its examples are to be those of a mixture.
+        columns: That member's Arrow schema and the shapes of its lists.
     """
 
     task: str
@@ -33,6 +35,8 @@ class Request:
     labels: Any
     seed: int
     on_error: str | None
+    name: str = ""
+    columns: tuple[Any, Any] | None = None
 
     @classmethod
     def resolve(
@@ -53,14 +57,25 @@ class Request:
         if "" not in selection.recipes:
             members = ", ".join(selection.recipes)
             raise ConfigError(f"{recipe} is a mixture. Run this for each member ({members}), with its own manifest.")
-        own = selection.recipes[""]
-        data = selection.data("", manifest, root, labels)
-        manifest, root, labels = (storage.absolute(value) if isinstance(value, str) else value for value in data)
-        if manifest is None:
-            raise ConfigError("There is no manifest. Pass --manifest, or set the gin macro MANIFEST.")
-        return cls(
-            task_name(recipe), own.config.text, tuple(modules), own.split, manifest, root, labels, seed, on_error
+        return cls.of(
+            selection, "", task_name(recipe), manifest, root, labels, modules=modules, seed=seed, on_error=on_error
         )
+
+    @classmethod
+    def of(
+        cls, selection: Selection, member: str, task: str, *data: Any, modules: Sequence[str], seed: int, on_error: Any
+    ) -> "Request":
+        """Returns the request for one member of a selection. `data` are the arguments manifest, root and labels."""
+        own, values = selection.recipes[member], selection.data(member, *data)
+        manifest, root, labels = (storage.absolute(value) if isinstance(value, str) else value for value in values)
+        if manifest is None:
+            whose = f" for the member {member!r}" if member else ""
+            raise ConfigError(f"There is no manifest{whose}. Pass --manifest, or set the gin macro MANIFEST.")
+        return cls(task, own.config.text, tuple(modules), own.split, manifest, root, labels, seed, on_error)
+
+    def mixed(self, member: Member) -> "Request":
+        """Returns it as this member of a mixture, whose name seeds its examples and whose columns suit the others'."""
+        return dataclasses.replace(self, name=member.name, columns=(member.rows.schema, member.rows.list_shapes))
 
     @functools.cached_property
     def member(self) -> Member:
@@ -69,7 +84,18 @@ class Request:
             importlib.import_module(module)
         import_tasks()
         recipe = Recipe.resolve(Config((), [self.config]), self.split)
-        return Member(recipe.read_rows(self.manifest, root=self.root, labels=self.labels), recipe)
+        rows = recipe.read_rows(self.manifest, root=self.root, labels=self.labels)
+        if self.columns:
+            rows = dataclasses.replace(rows, table=rows.table.cast(self.columns[0], safe=False), shapes=self.columns[1])
+        return Member(rows, recipe, self.name)
+
+    def job_text(self, job: str, **settings: Any) -> str:
+        """Returns the gin file that runs a job on this request again. A mixture has one file for all its members."""
+        data = {name: getattr(self, name) for name in ("split", "manifest", "root", "labels", "seed", "on_error")}
+        config = self.member.recipe.config
+        return config.job_text(
+            job, {} if self.name else data | settings, self.modules, macros={"KEEP": config.macro("KEEP")}
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

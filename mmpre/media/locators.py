@@ -90,6 +90,9 @@ def supplied(source: Source) -> Blob | Clip | str:
         if locator.startswith(prefix):
             found = opener(locator)
             return Blob.from_bytes(found, locator) if isinstance(found, bytes) else found
+    # A kernel gets every string as text, a file's own bytes too. No path has a zero byte; every media format does.
+    if "\0" in locator and not locator.replace("\0", "").isprintable():
+        return Blob.from_bytes(locator.encode(errors="surrogateescape"))
     return locator
 
 

@@ -16,6 +16,7 @@ from mmpre.errors import ConfigError, DataError
 from mmpre.pipeline import feed, fingerprints, kept_columns
 from mmpre.pipeline.recipe import Recipe
 from mmpre.records import stored_media
+from mmpre.records.seqio_shards import open_seqio_shards
 from mmpre.records.shards import ShardSet
 from mmpre.sources import arrays
 from mmpre.sources.labels import read_classes
@@ -105,7 +106,7 @@ def find(cache_dir: str, tasks: Sequence[str], split: str) -> ShardSet:
     """
     cache_dir, task = storage.absolute(cache_dir), tasks[-1]
     for folder in (*(storage.join(cache_dir, name) for name in tasks), cache_dir):
-        if shards := ShardSet.open(folder, "cache", split):
+        if shards := ShardSet.open(folder, "cache", split) or open_seqio_shards(folder, split):
             return shards
     found = storage.list_folder(cache_dir) if storage.is_folder(cache_dir) else []
     hint = f" It holds: {', '.join(found[:8])}." if found else ""

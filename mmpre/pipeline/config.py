@@ -64,10 +64,13 @@ class Config:
         }
         inherited = dict(gin_tables.shared("_CONFIG")) if inherit else {}
         with self.active():
-            for path in files:
-                gin.parse_config_file(path)
-            for binding in bindings:
-                gin.parse_config(binding)
+            try:
+                for path in files:
+                    gin.parse_config_file(path)
+                for binding in bindings:
+                    gin.parse_config(binding)
+            except (NameError, AttributeError) as error:  # An unknown name, under dynamic registration.
+                raise ConfigError(str(error)) from error
             for key, values in inherited.items():
                 self._bound.setdefault(key, {}).update(values)
             if member:  # As a macro, it travels in `text`.
@@ -144,13 +147,55 @@ class Config:
         with self.active():
             return copy.deepcopy(self._bound.get((name, _MACRO), {}).get("value"))
 
-    def operative_text(self) -> str:
-        """Returns, as a gin file, every value that the pipeline was built with, defaults included."""
+    def bindings(self, name: str) -> dict[str, Any]:
+        """Returns the values that are bound to a built-in configurable's parameters."""
         with self.active():
-            return gin.operative_config_str()
+            return gin.get_bindings(f"mmpre.{name}")
+
+    def text_with_defaults(self, modules: Sequence[str] = ()) -> str:
+        """Returns `text` with the defaults of the recipe and of all that it refers to, and imports of these modules."""
+        bound = {key: dict(values) for key, values in self._parsed.items()}
+        with self.active():
+            used = [each.configurable for each in gin_state.iterate_references(bound)]
+            for each in [gin_state._REGISTRY["mmpre.recipe"], *used]:
+                each = gin_state._REGISTRY[each.selector]
+                defaults = gin_state._get_default_configurable_parameter_values(
+                    each.wrapped, each.allowlist, each.denylist
+                )
+                if defaults and not each.selector.startswith("gin."):
+                    bound["", each.selector] = defaults | bound.get(("", each.selector), {})
+        return self._format(bound, modules)
+
+    def job_text(
+        self,
+        job: str,
+        settings: Mapping[str, Any],
+        modules: Sequence[str],
+        *,
+        macros: Mapping[str, Any] | None = None,
+        operative: bool = True,
+    ) -> str:
+        """Returns a gin file that runs a job again.
+
+        Args:
+            job: "export" or "cache".
+            settings: The job's. They replace any that this configuration binds. One that is no literal is left out.
+            modules: The user's modules, to import.
+            macros: Further macros to set.
+            operative: Whether to state the values that the pipeline was built with, defaults included, or else `text`.
+        """
+        tables = self._tables["_OPERATIVE_CONFIG"] if operative else self._parsed
+        bound = {key: values for key, values in tables.items() if key[1] != f"mmpre.{job}"}
+        bound |= {(name, _MACRO): {"value": value} for name, value in (macros or {}).items() if value}
+        return self._format(bound | ({("", f"mmpre.{job}"): dict(settings)} if settings else {}), modules)
+
+    def _format(self, bound: Mapping[tuple[str, str], Any], modules: Sequence[str]) -> str:
+        imports = self._tables["_IMPORTS"] | Config((), [f"import {name}" for name in modules])._tables["_IMPORTS"]
+        with self.active(), gin_tables.use({"_CONFIG": bound, "_IMPORTS": imports}):
+            return gin.config_str()
 
     def excerpt(self) -> tuple[str, list[str]]:
-        """Returns `operative_text` without the imports that it does not need, and the user's modules that it does."""
+        """Returns the values that were used, as a gin file with only the imports that they need; and those modules."""
         with self.active():
             called = (gin_state._REGISTRY[selector].wrapped for _, selector in self._tables["_OPERATIVE_CONFIG"])
             modules = sorted({each.__module__ for each in called if not each.__module__.startswith(("gin.", "mmpre."))})

@@ -1,7 +1,9 @@
 """`mmpre.read`: an export as a stream."""
 
 import dataclasses
+import json
 import os
+import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,21 +19,29 @@ from mmpre.errors import ConfigError, DataError
 from mmpre.pipeline.bad_rows import Tolerance
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.feed import Member
-from mmpre.pipeline.fingerprints import Fingerprint
+from mmpre.pipeline.fingerprints import Fingerprint, of_members
 from mmpre.pipeline.members import import_tasks
 from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Options, Stream
 from mmpre.pipeline.workers.pool import check_workers
 from mmpre.pipeline.workers.worker_stream import WorkerStream, pool_for
 from mmpre.records.shards import ShardSet
-from mmpre.sources import arrays
 from mmpre.sources.rows import Rows
 
+MIXTURE_FILE, MIXTURE_VERSION = "mixture.json", 1
+
+_SHARED_DETAILS = {
+    "features": "the shapes or dtypes of their features",
+    "finish": "their normalisation",
+    "batch_config": "their batch steps",
+    "seed": "their seeds",
+    "epochs": "their epochs",
+}
 _STORED: Any = "as stored"
 
 
 class _Export:
-    """An export's rows, and a recipe whose one decode step reads their examples."""
+    """One export's rows, and their stored examples."""
 
     def __init__(self, shards: ShardSet) -> None:
         details = shards.details
@@ -42,39 +52,92 @@ class _Export:
         count = shards.records // details["epochs"]
         # Release 0.1 listed all of a row's files, joined by a control character.
         paths = [cell.partition("\x1f")[0] for cell in self._index["path"][:count]]
-        columns = pa.table(
-            {"id": arrays.from_numpy(self._index["id"][:count]), "path": arrays.from_numpy(np.array(paths, object))}
-        )
+        columns = pa.table({"id": self._index["id"][:count], "path": paths})
         names = tuple(details["class_names"])
         self.rows = Rows(columns, self._index["line"][:count], details["manifest"], details["root"], class_names=names)
-        stored = [details["finish"], *details.get("more_finishes", ())]
-        finishes = [Finish.from_json(each) for each in stored if each]
-        recipe = _batch_recipe(shards)
-        steps = {
-            "decode": (Step("read_record", "decode", None, self._decode, {}),),
-            "tensor": tuple(Step("finish", "tensor", None, _finish, {"finish": each}) for each in finishes),
-        }
-        self.recipe = dataclasses.replace(
-            recipe,
-            steps={**recipe.steps, **steps},
-            outputs=tuple(self._specs),
-            keep=(),
-            tolerance=Tolerance(max_share=1.0),  # The export has reported its bad rows, and was allowed to skip them.
-            stored_fingerprint=Fingerprint(shards.facts, {}, shards.facts),
-        )
 
-    def _decode(self, row: Example) -> Example:
-        specs = [*(tf.TensorSpec(x["shape"], x["dtype"]) for x in self._specs.values()), tf.TensorSpec([], tf.string)]
-        values = kernels.call_here("read_record", self._read, row["row"], row["epoch"], row["error"], returns=specs)
-        return dict(zip([*self._specs, "error"], values, strict=True)) | {"row": row["row"], "slot": row["slot"]}
-
-    def _read(self, row: int, epoch: int, error: str) -> tuple[Any, ...]:
+    def read(self, row: int, epoch: int, error: str) -> tuple[Any, ...]:
+        """Returns an example's features, and its error."""
         number = (epoch * len(self.rows) + row) % self._shards.records
         if error := error or self._index["error"][number]:
             return (*(_blank(**spec) for spec in self._specs.values()), error)
         place = (int(self._index[name][number]) for name in ("offset", "length", "checksum"))
         features = self._shards.encoding.decode(self._shards.read_record(number, *place), self._specs)
         return (*(_aligned(features[key]) for key in self._specs), "")
+
+
+def _members(sets: Mapping[str, ShardSet]) -> list[Member]:
+    """Returns each export's rows, with a shared recipe whose one decode step reads their examples."""
+    exports, first = {name: _Export(shards) for name, shards in sets.items()}, next(iter(sets.values()))
+    features = first.details["features"]
+
+    def read_record(member: str, *place: Any) -> tuple[Any, ...]:
+        return exports[member].read(*place)
+
+    def decode(row: Example) -> Example:
+        specs = [*(tf.TensorSpec(x["shape"], x["dtype"]) for x in features.values()), tf.TensorSpec([], tf.string)]
+        place = row.get("member", ""), row["row"], row["epoch"], row["error"]
+        values = kernels.call_here("read_record", read_record, *place, returns=specs)
+        own = {key: row[key] for key in ("row", "slot", "member") if key in row}
+        return dict(zip([*features, "error"], values, strict=True)) | own
+
+    stored = [first.details["finish"], *first.details.get("more_finishes", ())]
+    finishes = [Finish.from_json(each) for each in stored if each]
+    recipe = _batch_recipe(first)
+    steps = {
+        "decode": (Step("read_record", "decode", None, decode, {}),),
+        "tensor": tuple(Step("finish", "tensor", None, _finish, {"finish": each}) for each in finishes),
+    }
+    recipe = dataclasses.replace(
+        recipe,
+        steps={**recipe.steps, **steps},
+        outputs=tuple(features),
+        keep=(),
+        tolerance=Tolerance(max_share=1.0),  # The export has reported its bad rows, and was allowed to skip them.
+        stored_fingerprint=of_members({name: Fingerprint(each.facts, {}, each.facts) for name, each in sets.items()}),
+    )
+    return [Member(export.rows, recipe, name) for name, export in exports.items()]
+
+
+def member_folder(folder: str, member: str) -> str:
+    """Returns where a mixture's export keeps a member's."""
+    return storage.join(folder, urllib.parse.quote(member, safe="").replace(".", "%2E", member.startswith(".")))
+
+
+def check_alike(sets: Mapping[str, ShardSet]) -> None:
+    """Raises ConfigError unless these members' exports can share batches."""
+    (first, one), *others = sets.items()
+    for name, other in others:
+        for key, what in _SHARED_DETAILS.items():
+            if one.details.get(key) != other.details.get(key):
+                raise ConfigError(
+                    f"The members {first} and {name} differ in {what}. Export them with the same settings."
+                )
+
+
+def _open(folder: str) -> tuple[dict[str, ShardSet], list[float] | None]:
+    """Returns each member's export, and their rates. A single export is the member ""."""
+    if shards := ShardSet.open(folder, "export"):
+        return {"": shards}, None
+    path = storage.join(folder, MIXTURE_FILE)
+    try:
+        stored = json.loads(storage.read_bytes(path))
+        is_newer, rates = stored["version"] > MIXTURE_VERSION, {name: float(x) for name, x in stored["rates"].items()}
+    except (FileNotFoundError, NotADirectoryError):
+        raise DataError(f"{folder}: there is no export here. Name the --out folder of `mmpre export`.") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"{path}: this does not describe a mixture. Run the same export again.") from error
+    if is_newer:
+        raise DataError(f"{path}: it has format version {stored['version']}, which needs a newer mmpre. Upgrade it.")
+    sets = {}
+    for name in rates:
+        if not (shards := ShardSet.open(member_folder(folder, name), "export")):
+            raise DataError(
+                f"{member_folder(folder, name)}: the member's export is missing. Run the same export again."
+            )
+        sets[name] = shards
+    check_alike(sets)
+    return sets, list(rates.values())
 
 
 def _finish(_: Example, *, finish: Finish) -> Finish:
@@ -127,24 +190,22 @@ def read(
 
     By default `seed` and `epochs` are the export's, which gives the batches of `load`. Further epochs go through
     the stored ones again, in new orders. A row that the export skipped is a slot that is not `valid`. A compact export
-    is finished on the host, unless `compact` is true.
+    is finished on the host, unless `compact` is true. A mixture's batches have `member`, and its rates.
 
     Raises:
         DataError: If the export is absent, incomplete or damaged.
     """
-    shards = ShardSet.open(storage.absolute(export_dir), "export")
-    if shards is None:
-        raise DataError(f"{os.fspath(export_dir)}: there is no export here. Name the --out folder of `mmpre export`.")
+    sets, rates = _open(folder := storage.absolute(export_dir))
+    shards = next(iter(sets.values()))
     seed = shards.details["seed"] if seed is _STORED else seed
     epochs = shards.details["epochs"] if epochs is _STORED else epochs
     options = Options(
         batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error or "skip", compact, threads, prefetch
     )
-    export = _Export(shards)
-    members = [Member(export.rows, export.recipe)]
+    members = _members(sets)
     if workers := check_workers(workers):
-        return WorkerStream(members, options, pool_for("read", shards.folder, options, workers), state)
-    stream = Stream(members, options)
+        return WorkerStream(members, options, pool_for("read", folder, options, workers), state)
+    stream = Stream(members, options, rates=rates)
     if state is not None:
         stream.seek(state)
     return stream

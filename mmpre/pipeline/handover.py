@@ -39,7 +39,8 @@ def to_numpy(tensor: Any) -> np.ndarray:
         and tensor.dtype != tf.string
         and tensor.shape.num_elements() * tensor.dtype.size >= _COPIED_BYTES
     ):
-        view = np.from_dlpack(tensor)  # `Tensor.numpy()` would copy.
+        bits = tf.bitcast(tensor, tf.uint16) if tensor.dtype == tf.bfloat16 else tensor  # NumPy's DLPack lacks it.
+        view = np.from_dlpack(bits).view(tensor.dtype.as_numpy_dtype)  # `Tensor.numpy()` would copy.
         view.flags.writeable = False
         return view
     array = np.array(tensor)

@@ -185,7 +185,7 @@ def select(
     recipe, split = os.fspath(recipe), canonical_split(split)
     statements = as_names("bindings", list(bindings) if isinstance(bindings, Iterator) else bindings or ())
     statements += [f"KEEP = {[str(name) for name in as_names('keep', keep)]!r}"] if keep else []
-    foreign = _foreign_mixture(recipe)
+    foreign = foreign_mixture(recipe)
     whole = _Origin([], [], []) if foreign else _origin(recipe)
     config = Config(whole.files, statements, inherit=through_seqio, member=whole.member)
     config.specialize(split)
@@ -227,6 +227,26 @@ def select(
     )
 
 
+def whole_config(recipe: str, bindings: Sequence[str] = ()) -> Config:
+    """Returns a recipe's configuration for all splits. A mixture's is that of its own file, without its members'."""
+    import_tasks()
+    whole = _Origin([], [], []) if foreign_mixture(recipe) else _origin(recipe)
+    return Config(whole.files, bindings, member=whole.member)
+
+
+def whole_text(recipe: str, bindings: Sequence[str] = (), modules: Sequence[str] = ()) -> str:
+    """Returns a recipe as one gin file, with its defaults."""
+    config = whole_config(recipe, bindings)
+    if foreign_mixture(recipe):
+        raise ConfigError(f"{recipe} is a seqio Mixture, which has no gin file. Show each of its Tasks.")
+    if config.member or not (tasks := mixture_settings(config)[0]):
+        check_bindings_are_used(bindings, {"": config})
+        return config.text_with_defaults(modules)
+    # A default that stood here would override what the members' own recipes set.
+    notes = "".join(f"# The member {name} starts from `mmpre show {own}`.\n" for name, own in tasks.items())
+    return f"{notes}\n" + config.job_text("", {}, modules, operative=False)
+
+
 class _Origin(NamedTuple):
     """A recipe's gin files; its name in them, if it is a mixture's member; and the names for its cache."""
 
@@ -243,7 +263,7 @@ def _origin(recipe: str) -> _Origin:
     return _Origin([*own.files, task.recipe_file], [*own.member, task.member], [recipe, *own.tasks])
 
 
-def _foreign_mixture(name: str) -> seqio.Mixture | None:
+def foreign_mixture(name: str) -> seqio.Mixture | None:
     """Returns the Mixture of that name if it was registered with seqio itself, rather than from a gin file."""
     found = seqio.MixtureRegistry.get(name) if name in seqio.MixtureRegistry.names() else None
     return None if hasattr(found, "recipe_file") else found

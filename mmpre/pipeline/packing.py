@@ -18,7 +18,7 @@ from mmpre.pipeline.program import compile_stages, pack, without_autograph
 
 
 class PackedExamples:
-    """Endless packed examples. Each has the `position` that follows it.
+    """Packed examples. Each has the `position` that follows it.
 
     A position is window * pack_window + the number of that window's sequences that are done. Resuming plans that one
     window again, and decodes nothing that came before.
@@ -40,7 +40,7 @@ class PackedExamples:
                     "and tensor steps, with the same settings."
                 )
         self._plans = LocalExamples(members, threads, ["plan"])
-        rest = compile_stages(recipe, ("decode", "tensor"), self._packed_plans(order, 0))
+        rest = compile_stages(recipe, ("decode", "tensor"), self._packed_plans(order, range(0)))
         first = self._plans.programs[0]
         self.programs = [
             rest if each is first else dataclasses.replace(rest, fingerprint=each.fingerprint)
@@ -48,13 +48,13 @@ class PackedExamples:
         ]
 
     def dataset(self, order: Order, batches: range) -> tf.data.Dataset:
-        """Returns the examples from the position `batches.start` on."""
-        return self.programs[0](self._packed_plans(order, batches.start), self._parallel)
+        """Returns the examples from the position `batches.start` on, to the end of the window of its `stop`."""
+        return self.programs[0](self._packed_plans(order, batches), self._parallel)
 
-    def _packed_plans(self, order: Order, position: int) -> tf.data.Dataset:
+    def _packed_plans(self, order: Order, positions: range) -> tf.data.Dataset:
         members, recipe = self._members, self._recipe
-        first_window, done = divmod(position, recipe.pack_window)
-        windows = range(first_window, feed.ENDLESS)
+        first_window, done = divmod(positions.start, recipe.pack_window)
+        windows = range(first_window, -(-positions.stop // recipe.pack_window))
         plans = report_bad_rows(members, self._plans.dataset(order, windows), self._monitor)
 
         def pack_window(number: tf.Tensor, window: dict[str, tf.data.Dataset]) -> tf.data.Dataset:

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import itertools
+import json
+import logging
 import numbers
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +19,7 @@ from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
 from mmpre.pipeline import batching, feed, fingerprints, lanes, packing, state
+from mmpre.pipeline.adapters.resumable import resumable
 from mmpre.pipeline.bad_rows import Monitor, as_dropped_error
 from mmpre.pipeline.handover import to_batch, to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
@@ -27,6 +30,13 @@ if TYPE_CHECKING:
     from clu.data import DatasetIterator
 
 Batch = dict[str, np.ndarray]
+
+_REPLAY = (
+    "stream.dataset is being read again from its start, which repeats the same batches with the same augmentation, and "
+    "leaves stream.state() where it was. For new epochs in Keras, load with epochs=None and pass "
+    "steps_per_epoch=stream.batches_per_epoch to fit."
+)
+_logger = logging.getLogger("mmpre")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,7 +216,24 @@ class Stream:
 
     @property
     def dataset(self) -> tf.data.Dataset:
-        """The batches from the current position on, as a dataset. Reading it does not move the stream."""
+        """The batches from the current position on, as a dataset whose iterator TensorFlow can checkpoint.
+
+        Reading it does not move the stream, so each pass gives the same batches.
+        """
+        start, passes = self._position, itertools.count()
+
+        def build(identity: str, position: int) -> tf.data.Dataset:
+            state.restore(json.loads(identity), self._run, self._fingerprint)
+            return self._build(range(position, self._end))
+
+        def position_after(batch: Example) -> int:
+            if self._packed:
+                return batch[REPORT + "position"].numpy()[-1]
+            return batch[REPORT + "slot"].numpy()[0] // self._options.batch_size + 1
+
+        def warn_of_replay() -> None:
+            if next(passes) == 1 and self._recipe.split == "train":
+                _logger.warning(_REPLAY)
 
         def check(keys: list[str], *values: np.ndarray) -> np.bool_:
             self._check(dict(zip(keys, map(to_numpy, values), strict=True)))
@@ -220,16 +247,16 @@ class Stream:
             )
             return {**batch, "valid": batch["valid"] & passed}
 
-        batches = range(self._position, self._end)
-        dataset = self._build(batches).map(without_autograph(checked))
-        count = tf.data.INFINITE_CARDINALITY if self._end == feed.ENDLESS else len(batches)
+        dataset = resumable(build, position_after, json.dumps(self._blank_state), start, on_start=warn_of_replay)
+        dataset = dataset.map(without_autograph(checked))
+        count = tf.data.INFINITE_CARDINALITY if self._end == feed.ENDLESS else max(0, self._end - start)
         return dataset.apply(tf.data.experimental.assert_cardinality(count))
 
     def as_dataset_iterator(self) -> "DatasetIterator":
-        """Returns the stream as a `clu.data.DatasetIterator`, for JAX trainers. Text features are left out."""
+        """Returns the stream as a `clu.data.DatasetIterator`, for JAX trainers. It has no text, but `member_id`."""
         from mmpre.pipeline.adapters.clu_iterator import StreamIterator
 
-        return StreamIterator(self)
+        return StreamIterator(self, [member.name for member in self._members])
 
     def _move_to(self, position: int) -> None:
         self._position, self._exhausted, self._iterator = position, False, None

@@ -41,7 +41,7 @@ def uint8_pixels(example: Example, key: str) -> tf.Tensor:
 
 def checked_finish(example: Example, key: str, mean: Any, std: Any, dtype: str, layout: str) -> Finish:
     """Returns the `Finish` of uint8 pixels. Raises ConfigError for a wrong dtype, or a result over the limit."""
-    check_choice("dtype", dtype, ("float16", "float32"))
+    check_choice("dtype", dtype, pixels.DTYPES)
     shape, table = uint8_pixels(example, key).shape, pixels.normalization_table(mean, std, dtype)
     size = math.prod(side or 1 for side in shape) * table.itemsize
     check_limit("example_bytes", size, f"the size in bytes of `{key}`, {dtype} {shape},")

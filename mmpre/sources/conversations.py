@@ -1,8 +1,10 @@
 """Images with text: captions, questions and conversations, in a general format, a chat dialect or COCO's captions."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from mmpre.errors import ConfigError
 from mmpre.sources import keep
@@ -16,6 +18,8 @@ from mmpre.sources.saved_settings import with_saved_settings
 from mmpre.sources.table import ColumnMap, as_text, objects
 
 _PLACEHOLDER = "<|image|>"
+_ANY_PROMPT = "<one of the prompts>"
+_START = '{"kind": "'  # Of every `text` that this reader makes.
 
 
 @with_saved_settings
@@ -26,7 +30,7 @@ def read_conversations(
     root: Path | None = None,
     labels: Labels | None = None,
     columns: ColumnMap | None = None,
-    prompt: str = "Describe this image.",
+    prompt: str | Sequence[str] = "Describe this image.",
 ) -> Rows:
     """Reads one split of a manifest of images and text.
 
@@ -37,15 +41,21 @@ def read_conversations(
         root: What relative paths are joined to; by default the manifest's folder, or where COCO's layout has images.
         labels: Unused: text has no classes.
         columns: The manifest's names for the columns, such as {"caption": "text"}.
-        prompt: What a caption answers, in rows without a `prompt` of their own.
+        prompt: What a caption answers, in rows without a `prompt` of their own. Of a list, each epoch of training
+            samples one for each row, and evaluation takes the first.
 
     Returns:
         `id`; `path`: a list of images; `text`: JSON of `kind`, `messages` and `weight`. By kind, messages are
         "conversation": [prompt, answer, ...]; "conversations": a list of those; "shared_prompt": [prompt, answer 1,
         answer 2, ...]; "questions": a list of those; "text": [text]. The JSON has `weights`, a list for each list of
-        messages, if an answer's is not 1, and `fault`, a message, if the row needs more than images.
+        messages, if an answer's is not 1, and `fault`, a message, if the row needs more than images. It has
+        `prompts` if one of those is yet to be chosen; see `unpack`.
     """
-    describe = functools.partial(_describe, training=canonical_split(split) == "train")
+    prompts = list(prompt) if isinstance(prompt, list | tuple) else [prompt]
+    if not prompts or not all(isinstance(each, str) for each in prompts):
+        raise ConfigError(f"read_conversations.prompt must be text or a list of texts, not {show(prompt)}.")
+    prompt = prompts[0] if len(prompts) == 1 else _ANY_PROMPT
+    describe = functools.partial(_describe, training=canonical_split(split) == "train", prompts=prompts)
     table, found = read_chats(manifest, describe, split=split, root=root, columns=columns, prompt=prompt)
     if "text" in keep.wanted() and "text" in table.use.headings:
         raise ConfigError(f"{table.manifest}: its column 'text' cannot be kept, as the reader makes one of that name.")
@@ -53,7 +63,24 @@ def read_conversations(
     return table.rows({"id": table.ids(objects(map(row_name, paths, texts))), "path": paths, "text": texts})
 
 
-def _describe(chat: Chat, *, training: bool) -> tuple[list[str], str]:
+def unpack(text: str, choice: float = 0.0) -> dict[str, Any]:
+    """Returns the fields of a row's `text`, with the prompt that `choice`, in [0, 1), picks. Other text is plain."""
+    if text.startswith(_START):
+        with contextlib.suppress(ValueError):
+            if "messages" in (fields := json.loads(text)):
+                if prompts := fields.pop("prompts", None):
+                    fields["messages"] = _with_prompt(fields["messages"], prompts[int(choice * len(prompts))])
+                return fields
+    return {"kind": "text", "messages": [as_text(text)]}
+
+
+def _with_prompt(messages: Any, prompt: str) -> Any:
+    if isinstance(messages, list):
+        return [_with_prompt(each, prompt) for each in messages]
+    return messages.replace(_ANY_PROMPT, as_text(prompt))
+
+
+def _describe(chat: Chat, *, training: bool, prompts: Sequence[str]) -> tuple[list[str], str]:
     """Returns a row's `path` and `text`."""
     media = chat.media
     flat = [_flatten(conversation.turns, chat.kind) for conversation in chat.conversations]
@@ -62,6 +89,8 @@ def _describe(chat: Chat, *, training: bool) -> tuple[list[str], str]:
     fields: dict[str, object] = {"kind": chat.kind, "messages": messages, "weight": chat.weight}
     if any(weight != 1 for factors in weights for weight in factors):
         fields["weights"] = weights
+    if len(prompts) > 1 and any(_ANY_PROMPT in text for thread in threads for text in thread):
+        fields["prompts"] = prompts
     if fault := _fault(chat, media):
         fields["fault"] = ". ".join(fault).removesuffix(".")
     elif training:

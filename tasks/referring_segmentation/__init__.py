@@ -3,10 +3,10 @@
 from mmpre.core.steps import source
 from mmpre.pipeline.adapters.seqio_task import register_task
 
-from . import steps
+from . import metrics, steps
 from .references import read_referring
 
 source(read_referring)
 
-register_task("refcoco")
-register_task("refcocog")
+register_task("refcoco", metric_fns=[metrics.mask_iou], postprocess_fn=metrics.mask_target)
+register_task("refcocog", metric_fns=[metrics.mask_iou], postprocess_fn=metrics.mask_target)

@@ -5,6 +5,7 @@ ignores keywords that it does not know, so a whole batch can be passed with `**b
 """
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import clu.metrics
@@ -149,6 +150,20 @@ class OverallIoU(_Sums):
 
     def compute(self) -> float:
         return float(self.intersection / (self.union + _EPSILON))
+
+
+def mask_iou(targets: Sequence[Mapping[str, Any]], scores: Any) -> dict[str, float]:
+    """`MaskIoU` as a seqio metric function. `scores` are each example's logits, and `targets` are `mask_target`'s."""
+    batch = {key: [target[key] for target in targets] for key in targets[0]}
+    return MaskIoU.from_model_output(scores, **batch).compute()
+
+
+def mask_target(value: Any, example: Mapping[str, Any], is_target: bool) -> Any:
+    """A `postprocess_fn` that takes the true mask, and what places it, as the target."""
+    if not is_target:
+        return value
+    placing = {key: example[key] for key in ("inverse", "sentence_mask") if key in example}
+    return {"mask_rle": example["mask_rle"].decode(), **placing}
 
 
 def _flatten(logits: Any, target: Any, valid: Any, threshold: float) -> tuple[np.ndarray, np.ndarray]:

@@ -2,9 +2,9 @@
 
 from mmpre.pipeline.adapters.seqio_task import register_task
 
-from . import crop_steps, erasing_steps, mixing_steps, rand_augment_steps
+from . import crop_steps, erasing_steps, metrics, mixing_steps, rand_augment_steps
 
-register_task("ssv2")
-register_task("ssv2_frames")
-register_task("kinetics")
-register_task("kinetics_dense")
+register_task("ssv2", metric_fns=[metrics.accuracy])
+register_task("ssv2_frames", metric_fns=[metrics.accuracy])
+register_task("kinetics", metric_fns=[metrics.accuracy])
+register_task("kinetics_dense", metric_fns=[metrics.accuracy])

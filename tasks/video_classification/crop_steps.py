@@ -104,7 +104,7 @@ def finish_crops(
     key: str = "video",
 ) -> Example:
     """Normalises a video and carries out the planned crops and flips, in one pass: [R, *layout]."""
-    check_choice("dtype", dtype, ("float16", "float32"))
+    check_choice("dtype", dtype, pixels.DTYPES)
     check_choice("layout", layout, pixels.LAYOUTS)
     plan = VideoPlan(example, key)
     if not (plan.crops and plan.output_size):

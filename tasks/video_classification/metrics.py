@@ -1,5 +1,6 @@
 """The score of video classification: accuracy over videos, from the mean softmax of their views."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import flax.struct
@@ -96,3 +97,19 @@ class MultiViewAccuracy(NamedScores):
         hits = np.argsort(-probabilities, axis=1, kind="stable")[:, :5] == scores["label"][labelled, None]
         hits &= ~np.isnan(probabilities).any(axis=1, keepdims=True)
         return {f"top{k}": 100 * float(hits[:, :k].any(axis=1).mean()) for k in (1, 5)}
+
+
+def accuracy(targets: Sequence[int], scores: Any) -> dict[str, float]:
+    """`MultiViewAccuracy` as a seqio metric function. `scores` are each example's logits.
+
+    With multi-hot labels it gives `top1`, the share of videos whose best class is one of theirs. With real-valued
+    targets it gives `mse`.
+    """
+    labels, outputs = np.asarray(targets), np.asarray(scores, np.float64)
+    if labels.dtype.kind == "f" and labels.ndim == 2 and np.isin(labels, (0, 1)).all():
+        best = outputs.reshape(len(labels), -1, labels.shape[1]).mean(axis=1).argmax(axis=1)
+        return {"top1": 100 * float(labels[np.arange(len(labels)), best].mean())}
+    if labels.dtype.kind == "f":
+        means = outputs.reshape(len(labels), -1, labels[0].size).mean(axis=1)
+        return {"mse": float(np.square(means - labels.reshape(means.shape)).mean())}
+    return MultiViewAccuracy.from_model_output(scores, label=targets, row=np.arange(len(targets))).compute()

@@ -131,7 +131,11 @@ def _extremes(values: np.ndarray) -> list[float]:
     if values.dtype.kind not in "buif" or not values.size:
         return []
     # NumPy compares float16 slowly, so it is widened a piece at a time.
-    pieces = (piece.astype(np.float32) for piece in np.atleast_2d(values)) if values.dtype == np.float16 else [values]
+    pieces = (
+        (piece.astype(np.float32) for piece in np.atleast_2d(values))
+        if values.dtype.name.endswith("float16")
+        else [values]
+    )
     return [extreme.item() for piece in pieces for extreme in (piece.min(), piece.max())]
 
 

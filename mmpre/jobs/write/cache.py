@@ -5,20 +5,16 @@ import concurrent.futures
 import dataclasses
 import itertools
 import json
-import math
 from collections.abc import Generator, Mapping, Sequence
 
 import numpy as np
 import seqio
 
 from mmpre import startup, storage
-from mmpre.core.features import openings
-from mmpre.core.rejection import Rejection
-from mmpre.errors import ConfigError, MediaError, check_choice
+from mmpre.errors import ConfigError, check_choice
 from mmpre.jobs.requests import Request
-from mmpre.pipeline import caches
-from mmpre.records import media_encoder, stored_media
-from mmpre.records.encodings import FRAME_TAIL_BYTES, checksum, frame_example
+from mmpre.pipeline import cache_records, caches
+from mmpre.records.encodings import FRAME_TAIL_BYTES, frame_example
 from mmpre.records.media_encoder import ClipFormat
 from mmpre.records.shards import Record, ShardSet
 
@@ -51,12 +47,10 @@ class Cache:
 
     def plan(self, out: str) -> ShardSet:
         rows, recipe = self.request.member.rows, self.request.member.recipe
-        own_facts = caches.recipe_facts(recipe, self.media)
-        facts = {"--media": self.media, **own_facts, **caches.row_facts(rows), **caches.class_facts(rows.class_names)}
+        facts, details = cache_records.describe(self.request.member, self.media)
         if self.media == "frames":
             facts |= {"--quality": str(self.quality), "--short_side": str(self.short_side)}
             caches.warn_if_enlarged(self.request.member, self.short_side)
-        details = {"media": self.media, "recipe_facts": list(own_facts), **caches.describe_rows(rows)}
         shard_records = int(np.clip(len(rows) // _WANTED_SHARDS, _MIN_SHARD_RECORDS, _MAX_SHARD_RECORDS))
         folder = storage.join(out, self.request.task)
         return ShardSet(folder, "cache", recipe.split, "tfrecord", len(rows), shard_records, facts, details)
@@ -68,10 +62,7 @@ class Cache:
         return None
 
     def records(self, numbers: Sequence[range]) -> Generator[Record, None, None]:
-        formats = {
-            column: ClipFormat(self.media, self.quality, self.short_side, opening.sample_rate or 0, opening.template)
-            for column, opening in openings(self.request.member.recipe.features).items()
-        }
+        formats = cache_records.clip_formats(self.request.member.recipe, self.media, self.quality, self.short_side)
         threads = startup.default_threads()
         pool = concurrent.futures.ThreadPoolExecutor(threads)
         try:
@@ -87,34 +78,20 @@ class Cache:
 
     def _record(self, row: int, formats: Mapping[str, ClipFormat]) -> Record:
         rows = self.request.member.rows
-        columns, files, causes = rows.cells(row), [], []
-        for name, path in rows.files(row):
-            try:
-                if name in formats:
-                    times = (columns.get(key, math.nan) for key in ("start_seconds", "end_seconds"))
-                    files.append(media_encoder.store_clip(path, next(times), next(times), formats[name]))
-                else:
-                    files.append(media_encoder.store_bytes(path))
-            except MediaError as error:
-                files.append(media_encoder.store_error(error))
-                causes.append(Rejection.from_error(error).encode())
-        media = stored_media.pack(files)
+        columns, (media, entry) = rows.cells(row), cache_records.store_row(rows, row, formats)
         text = {"id": columns["id"].encode(errors="surrogateescape"), "row": json.dumps(columns).encode()}
         pieces = frame_example({**{key: [[value]] for key, value in text.items()}, "media": [media]})
-        entry = {caches.ROW_PREFIX + name: value for name, value in columns.items()} | {
-            "line": int(rows.lines[row]),
-            "error": causes[0] if causes else "",
-            "directory_start": sum(map(len, pieces)) - FRAME_TAIL_BYTES - sum(map(len, media)),
-            "directory_length": len(media[0]),
-            "directory_checksum": checksum(media[:1]),
-        }
-        return Record(pieces, entry)
+        start = sum(map(len, pieces)) - FRAME_TAIL_BYTES - sum(map(len, media))
+        return Record(pieces, entry | {"directory_start": start})
 
     def side_files(self, shards: ShardSet) -> dict[str, str]:
         features = {key: {"dtype": "string", "shape": []} for key in ("id", "row", "media")}
         info = {"features": features, "num_shards": len(shards), "seqio_version": seqio.__version__}
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        config = self.request.job_text("cache", out=storage.parent(shards.folder), name=self.request.task, **options)
         # COMPLETED stands for all the splits, so it is the split's info, written last, that marks this one complete.
         return {
+            f"config.{shards.split}.gin": config,
             f"stats.{shards.split}.json": json.dumps({"examples": shards.records}),
             "COMPLETED": "",
             f"info.{shards.split}.json": json.dumps(info),

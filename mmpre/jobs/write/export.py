@@ -87,7 +87,7 @@ class Export:
         request, rows = self.request, self.request.member.rows
         facts = {name: repr(getattr(self, name)) for name in ("epochs", "compact", "format")}
         facts |= {"split": request.split, "seed": str(request.seed), **row_facts(rows), **class_facts(rows.class_names)}
-        return self._batch_steps[0].extended(facts)
+        return self._batch_steps[0].extended(facts | ({"member": request.name} if request.name else {}))
 
     @functools.cached_property
     def _batch_steps(self) -> tuple[Fingerprint, str, list[str]]:
@@ -152,4 +152,5 @@ class Export:
             yield Record(ENCODINGS[self.format].encode(number, features) if features else [], entry)
 
     def side_files(self, shards: ShardSet) -> dict[str, str]:
-        return {"config.gin": self.request.member.recipe.config.operative_text(), "COMPLETED": ""}
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        return {"config.gin": self.request.job_text("export", out=shards.folder, **options), "COMPLETED": ""}

@@ -13,6 +13,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 LAYOUTS = ("tchw", "cthw", "thwc")
+DTYPES = ("bfloat16", "float16", "float32")
 
 PerChannel = float | Sequence[float]
 
@@ -46,9 +47,13 @@ def _along(values: PerChannel, pixels: tf.Tensor, axis: int) -> tf.Tensor:
 
 
 def normalization_table(mean: PerChannel, std: PerChannel, dtype: Any = tf.float32) -> np.ndarray:
-    """Returns [3, 256]: what `to_unit` and `normalize` make of each level of each channel."""
+    """Returns [3, 256]: what `to_unit` and `normalize` make of each level of each channel.
+
+    bfloat16 has too few digits to compute in, so its values are those of float32, rounded.
+    """
     if np.size(mean) not in (1, 3) or np.size(std) not in (1, 3) or not np.all(std):
         raise ConfigError(f"mean {mean} and std {std} must each be one number or three, and std must not be 0.")
     with tf.init_scope():  # Eagerly, even while a graph is being traced.
         levels = tf.tile(tf.range(256)[None], [3, 1])
-        return normalize(to_unit(levels, dtype), mean, std, axis=0).numpy()
+        unit = to_unit(levels, tf.float32 if tf.as_dtype(dtype) == tf.bfloat16 else dtype)
+        return tf.cast(normalize(unit, mean, std, axis=0), dtype).numpy()

@@ -302,6 +302,7 @@ def build_vocabulary(
     pad_to: int | str | None = None,
     bos_id: int | None = None,
     eos_id: int | None = None,
+    adds_space: bool | None = None,
 ) -> KernelVocabulary:
     """Returns a tokenizer as a seqio Vocabulary. Equal arguments give the same object, until its files change.
 
@@ -315,6 +316,8 @@ def build_vocabulary(
             tokenizer to the 152064 embeddings of its models, and no other.
         bos_id: Replaces the tokenizer's own (1 for a JSON file). Without any, EOS serves as BOS.
         eos_id: Replaces the tokenizer's own (2 for a JSON file).
+        adds_space: Whether it puts a space before the text by itself, so that conversations add none between their
+            messages. By default only SentencePiece does.
 
     Raises:
         ConfigError: The name is unknown, or the tokenizer cannot be loaded or padded.
@@ -339,6 +342,7 @@ def build_vocabulary(
         raise ConfigError(f"Unknown tokenizer {name!r}.{hint} Use {_NAMES}.")
     special = {key: value for key, value in (("bos_id", bos_id), ("eos_id", eos_id)) if value is not None}
     options = [] if kind == "clip" else [folder, bool(image_tokens), pad_to, special]
+    options += [] if kind == "clip" or adds_space is None else [bool(adds_space)]
     with _loading_errors(kind, source):
         content = _content_digest(kind, source) if os.path.isabs(source) or "://" in source else None
     return vocabulary_from(json.dumps([kind, source, content, options]))
@@ -374,7 +378,14 @@ def _load(description: str) -> KernelVocabulary:
 
 
 def _text_vocabulary(
-    kind: str, source: str, content: str | None, folder: str | None, image_tokens: bool, pad_to: Any, special: Any
+    kind: str,
+    source: str,
+    content: str | None,
+    folder: str | None,
+    image_tokens: bool,
+    pad_to: Any,
+    special: Any,
+    adds_space: bool | None = None,
 ) -> TextVocabulary:
     vocabulary: TextVocabulary
     if kind == "hf":
@@ -387,6 +398,9 @@ def _text_vocabulary(
     if image_tokens and (first := vocabulary.image_token_ids.start) != pad_to and isinstance(pad_to, int):
         raise ValueError(f"its image tokens start at id {first}, not at pad_to={pad_to}")
     inputs = [content, image_tokens, vocabulary.vocab_size, vocabulary.bos_id, vocabulary.eos_id]
+    if adds_space is not None and adds_space != vocabulary.adds_space:
+        vocabulary.adds_space = adds_space
+        inputs.append(adds_space)
     vocabulary.fingerprint = _digest(json.dumps(inputs).encode())
     return vocabulary
 

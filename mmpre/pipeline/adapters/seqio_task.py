@@ -5,43 +5,69 @@ recipe's. The examples are those of `mmpre.load` for the same seed, unbatched an
 """
 
 import contextlib
+import copy
 import dataclasses
+import functools
+import inspect
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import gin
 import seqio
 import tensorflow as tf
 
 from mmpre import catalog, startup, storage
+from mmpre.checkpoints import hub
 from mmpre.core.steps import Example
-from mmpre.errors import ConfigError, DataError
-from mmpre.pipeline import feed, lanes, packing
-from mmpre.pipeline.bad_rows import Monitor
+from mmpre.errors import ConfigError, Error
+from mmpre.pipeline import feed
+from mmpre.pipeline.adapters.seqio_examples import Lengths, Reading, examples_of, run_steps
+from mmpre.pipeline.adapters.seqio_features import OutputFeatures, Specs
+from mmpre.pipeline.adapters.seqio_metrics import as_metric
+from mmpre.pipeline.adapters.seqio_source import ManifestSource, injected_members, split_of, with_media
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.members import Selection, import_tasks, known_sizes, mixture_settings, select, task_name
-from mmpre.pipeline.order import Order
-from mmpre.pipeline.program import compile_stages, without_autograph
-from mmpre.sources.rows import SPLITS
+from mmpre.pipeline.program import without_autograph
+from mmpre.pipeline.recipe import Recipe
+from mmpre.sources.rows import SPLITS, canonical_split
+
+Function = Callable[..., Any]
+
+_SHUFFLED_ROWS = 1000
 
 
-def register_task(name: str, recipe: str | os.PathLike[str] | None = None) -> None:
+def register_task(
+    name: str,
+    recipe: str | os.PathLike[str] | None = None,
+    *,
+    metric_fns: Sequence[Function] | None = None,
+    postprocess_fn: Function | None = None,
+) -> None:
     """Registers a recipe with seqio, after which `mmpre.load` and the commands know it by name.
 
     Args:
         name: The Task's name.
-        recipe: Its gin file; by default the built-in one of that name. If the file sets `mixture.tasks`, it becomes a
-            Mixture, with a Task `name.member` for each member.
+        recipe: Its gin file or "hf:NAME"; by default the built-in one of that name. If the file sets `mixture.tasks`,
+            it becomes a Mixture, with a Task `name.member` for each member.
+        metric_fns: As for a `seqio.Task`. By default a mixture's members have those of their own recipes' Tasks.
+        postprocess_fn: As for a `seqio.Task`.
     """
-    path = os.path.abspath(recipe) if recipe else str(catalog.FOLDER / f"{name}.gin")
+    path = os.fspath(recipe or catalog.FOLDER / f"{name}.gin")
+    path = hub.absolute(path) if hub.is_checkpoint(path) else os.path.abspath(path)
+    scoring = {"metric_fns": metric_fns, "postprocess_fn": postprocess_fn}
     tasks: dict[str, str] = {}
     if recipe:
         import_tasks()  # The file may include a built-in recipe.
         tasks, rates = mixture_settings(Config([path]))
     if not tasks:
-        seqio.TaskRegistry.add_provider(name, RecipeTask(name, path))
+        seqio.TaskRegistry.add_provider(name, RecipeTask(name, path, **scoring))
         return
-    members = {key: RecipeTask(f"{name}.{key}", path, member=key, member_recipe=own) for key, own in tasks.items()}
+    members = {
+        key: RecipeTask(f"{name}.{key}", path, member=key, member_recipe=own, **_member_scoring(own, **scoring))
+        for key, own in tasks.items()
+    }
     with contextlib.ExitStack() as undo:
         for task in members.values():
             seqio.TaskRegistry.add_provider(task.name, task)
@@ -50,143 +76,82 @@ def register_task(name: str, recipe: str | os.PathLike[str] | None = None) -> No
         undo.pop_all()
 
 
-def _order(
-    members: Sequence[feed.Member],
-    shuffle: bool,
-    seed: int | None,
-    shard_info: seqio.ShardInfo | None,
-    rates: Sequence[float] | None = None,
-) -> Order:
-    rank, ranks = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)
-    # Shards that drew seeds of their own would overlap, so no seed means seed 0.
-    sizes = [len(member.rows) for member in members]
-    return Order(sizes, int(seed or 0), 1, rank, ranks, shuffle, drop_remainder=rates is not None, rates=rates)
+def _member_scoring(recipe: str, metric_fns: Any, postprocess_fn: Any) -> dict[str, Any]:
+    if metric_fns is None and recipe in seqio.TaskRegistry.names():
+        own = seqio.TaskRegistry.get(recipe)
+        metric_fns, postprocess_fn = own.metric_fns, postprocess_fn or own.postprocessor
+    return {"metric_fns": metric_fns, "postprocess_fn": postprocess_fn}
 
 
-def _examples(
-    members: Sequence[feed.Member],
-    rates: Sequence[float],
-    *,
-    sequence_length: Mapping[str, Any] | None,
-    shuffle: bool,
-    seed: int | None,
-    shard_info: seqio.ShardInfo | None,
-    num_epochs: int | None,
-) -> tf.data.Dataset:
-    recipe, threads = members[0].recipe, startup.default_threads()
-    order = _order(members, shuffle, seed, shard_info, rates if recipe.split == "train" and len(members) > 1 else None)
-    batches = range(feed.ENDLESS if num_epochs is None else num_epochs * order.batches_per_epoch)
-    monitor = Monitor(None, recipe.split, recipe.tolerance)
-    local = lanes.LocalExamples(members, threads)
-    made = packing.report_bad_rows(members, local.dataset(order, batches), monitor)
-
-    def tidy(example: Example) -> Example:
-        kept = {key: value for key, value in example.items() if key not in ("error", "slot", "dropped")}
-        return {**kept, "valid": True}
-
-    good = local.programs[0].finish(made, threads).filter(without_autograph(lambda example: example["error"] == ""))
-    dataset = feed.with_threads(good.map(without_autograph(tidy)), threads)
-    for key, length in (sequence_length or {}).items():
-        shape = dataset.element_spec[key].shape if key in dataset.element_spec else ()
-        if isinstance(length, int) and shape and (shape[0] or 0) > length:
-            raise ConfigError(
-                f"sequence_length would cut {key!r} from {shape[0]} to {length}. Set the length in the recipe's gin."
-            )
-    return dataset
-
-
-class _ManifestSource(seqio.DataSource):
-    """The rows of the manifest that the gin macros name, shuffled by row number."""
+class RecipeSteps:
+    """All of a recipe's steps as one seqio preprocessor, for tools that apply `preprocessors` themselves."""
 
     def __init__(self, task: "RecipeTask") -> None:
-        super().__init__(SPLITS, performs_internal_shuffling=True)
-        self._task = task
+        self.__name__, self._task = "recipe_steps", task
 
-    @property
-    def supports_arbitrary_sharding(self) -> bool:
-        return True
+    def __call__(self, dataset: tf.data.Dataset, sequence_length: Lengths = None) -> tf.data.Dataset:
+        def reseed(number: tf.Tensor, row: Example) -> Example:
+            # seqio repeats the first epoch's rows. In that epoch the difference is 0, and in each later one it is new.
+            return {**row, "seed": row["seed"] + (number - row["slot"])}
 
-    def list_shards(self, split: str) -> list[str]:
-        return [member.rows.manifest for member in self._task.members(split)]
+        if split := split_of(dataset):
+            dataset = dataset.enumerate().map(without_autograph(reseed))
+        return self.apply(dataset, split or "train", sequence_length)
 
-    def num_input_examples(self, split: str) -> int:
-        if split == "train" and self._task.name in (sizes := known_sizes.get() or {}):
-            return sizes[self._task.name]
-        return sum(len(member.rows) for member in self._task.members(split))
-
-    def get_dataset(
-        self, split: str = "train", shuffle: bool = True, seed: int | None = None, shard_info: Any = None, **_: Any
-    ) -> tf.data.Dataset:
-        members = self._task.members(split)
-        order = _order(members, shuffle, seed, shard_info)
-        batches = range(order.batches_per_epoch)
-        rows = lanes.LocalExamples(members, 1, stages=()).dataset(order, batches)
-        return rows.filter(without_autograph(lambda row: row["row"] >= 0))
-
-
-class _Features(Mapping[str, seqio.Feature]):
-    """A Task's output features. The names come from its recipe; a dtype or rank needs the manifest's columns too."""
-
-    def __init__(self, task: "RecipeTask") -> None:
-        self._task = task
-        recipes = [recipe for split in SPLITS for recipe in task.selection(split).recipes.values()]
-        self._names = sorted(
-            {"id", "row", "valid", *(key for each in recipes for key in each.outputs if "*" not in key)}
-        )
-        self._specs: dict[str, tf.TensorSpec] = {}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._names
-
-    def __getitem__(self, key: str) -> seqio.Feature:
-        if key not in self._names:
-            raise KeyError(key)
-        if not self._specs:
-            members = self._any_members()
-            for split in reversed(SPLITS):
-                recipes = self._task.selection(split).recipes
-                moved = [feed.Member(each.rows, recipes[each.name], each.name) for each in members]
-                options: dict[str, Any] = dict.fromkeys(("sequence_length", "seed", "shard_info", "num_epochs"))
-                self._specs |= _examples(moved, [1] * len(moved), shuffle=False, **options).element_spec
-        spec = self._specs[key]
-        return seqio.ContinuousFeature(dtype=spec.dtype, rank=spec.shape.rank, required=False)
-
-    def _any_members(self) -> list[feed.Member]:
-        cached = self._task.cache_dir is not None
-        for split in SPLITS[:-1]:
-            try:
-                return self._task.members(split, cached)
-            except DataError:
-                continue  # The data may lack this split.
-        return self._task.members(SPLITS[-1], cached)
+    def apply(self, rows: tf.data.Dataset, split: str, sequence_length: Lengths) -> tf.data.Dataset:
+        recipe = next(iter(self._task.selection(split).recipes.values()))
+        return run_steps(recipe.sized(sequence_length), rows)
 
 
 class RecipeTask(seqio.Task):
     """A Task that builds its steps for the split that is asked for, which seqio's own preprocessors are not told.
 
     Attributes:
-        recipe_file: Its gin file.
+        recipe_file: Its gin file. It is absent if `replace` has changed the examples, which `mmpre.load` cannot honour.
         member: If that file is a mixture's, the member that this Task stands for.
         member_recipe: And the recipe that the member follows.
     """
 
-    def __init__(self, name: str, recipe_file: str, *, member: str = "", member_recipe: str = "") -> None:
+    def __init__(self, name: str, recipe_file: str, *, member: str = "", member_recipe: str = "", **parts: Any) -> None:
         self.recipe_file, self.member, self.member_recipe = recipe_file, member, member_recipe
-        preprocessors = [seqio.CacheDatasetPlaceholder(), self._preprocess]
-        super().__init__(name, _ManifestSource(self), {}, preprocessors, shuffle_buffer_size=None)
+        self._recipe = name if member else recipe_file
+        self._names = [name]  # Its own, then those of the Tasks that it is a copy of.
+        self._set_parts(name=name, **parts)
+
+    def _set_parts(self, *, name: str, output_features: Any = None, **parts: Any) -> None:
+        """Takes the arguments of `seqio.Task`. Those that are left out are the recipe's."""
+        self._parts = {**parts, "output_features": output_features}
+        self._features: tuple[Any, OutputFeatures] | None = None
+        own = {
+            "source": ManifestSource(self),
+            "preprocessors": [seqio.CacheDatasetPlaceholder(), RecipeSteps(self)],
+            "shuffle_buffer_size": None,
+        }
+        super().__init__(name, output_features={}, **(own | parts))
+        self._declared_source = self.source
+
+    def replace(self, **parts: Any) -> seqio.Task:
+        """As seqio's, but the copy keeps the recipe, unless the new `preprocessors` leave its steps out."""
+        plain = super().replace(**parts)  # It checks the arguments.
+        if not any(isinstance(each, RecipeSteps) for each in plain.preprocessors):
+            return plain
+        task = copy.copy(self)
+        for cached in [
+            key for key in vars(task) if isinstance(getattr(type(task), key, None), functools.cached_property)
+        ]:
+            del vars(task)[cached]
+        task._names = [plain.name, *self._names]
+        task._set_parts(**{**self._parts, "name": self.name, **parts})
+        if {"source", "preprocessors"} & {*parts}:
+            vars(task).pop("recipe_file", None)
+        return task
 
     def selection(self, split: str) -> Selection:
         """Resolves the recipe under the process's gin configuration as it stands now."""
-        found = select(self.name if self.member else self.recipe_file, split, through_seqio=True)
+        found = select(self._recipe, split, through_seqio=True)
         # In a Mixture that was registered with seqio itself, MANIFEST has an entry for each Task.
-        if self.name in found.recipes:
-            return dataclasses.replace(found, recipes={self.name: found.recipes[self.name]}, rates={})
+        for name in (name for name in self._names if name in found.recipes):
+            return dataclasses.replace(found, recipes={name: found.recipes[name]}, rates={})
         return found
 
     def members(self, split: str, use_cached: bool = False) -> list[feed.Member]:
@@ -202,23 +167,84 @@ class RecipeTask(seqio.Task):
     @property
     def cache_dir(self) -> str | None:
         """As seqio's, but looked up each time, and in any kind of bucket. A member may use its recipe's cache."""
-        names = [self.name, task_name(self.member_recipe)] if self.member else [self.name]
-        folders = (storage.join(folder, name) for name in names for folder in seqio.utils.get_global_cache_dirs())
+        names = [*self._names, *([task_name(self.member_recipe)] if self.member else [])]
+        roots = seqio.utils.get_global_cache_dirs()
+        folders = (storage.join(root, seqio.get_task_dir_from_name(name)) for name in names for root in roots)
         return next((folder for folder in folders if storage.exists(storage.join(folder, "COMPLETED"))), None)
+
+    def cached_splits(self) -> list[str]:
+        """Returns the splits whose caches are complete."""
+        folder = self.cache_dir
+        return [split for split in SPLITS if folder and storage.exists(storage.join(folder, f"info.{split}.json"))]
+
+    def get_cached_stats(self, split: str = "train") -> dict[str, Any]:
+        """As seqio's, in any kind of bucket."""
+        path = storage.join(str(self.find_caches()), f"stats.{canonical_split(split)}.json")
+        try:
+            return json.loads(storage.read_bytes(path))
+        except FileNotFoundError:
+            raise ConfigError(f"{path} is missing. Write it with `mmpre cache {self.name} --split {split}`.") from None
+
+    @property
+    def supports_caching(self) -> bool:
+        return super().supports_caching and isinstance(self.source, ManifestSource)
+
+    def preprocess_precache(self, dataset: tf.data.Dataset, seed: int | None = None) -> tf.data.Dataset:
+        """Adds each row's media, for seqio's cache script. Every preprocessor runs when the cache is read."""
+        split = split_of(dataset)
+        return with_media(dataset, self.members(split), startup.default_threads()) if split else dataset
+
+    def preprocess_postcache(
+        self, dataset: tf.data.Dataset, sequence_length: Lengths, seed: int | None = None
+    ) -> tf.data.Dataset:
+        with seqio.map_seed_manager(seed):
+            return self._apply(self.preprocessors, dataset, sequence_length)
 
     @property
     def output_features(self) -> Mapping[str, seqio.Feature]:
-        return _Features(self)
+        """Every feature, since a `seqio.Mixture` drops those that are not listed.
 
-    def _preprocess(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        """The training steps, for tools that apply `preprocessors` to the source themselves."""
-        recipe = next(iter(self.selection("train").recipes.values()))
-        program = compile_stages(recipe, ("plan", "decode", "tensor"), dataset)
-        return program.finish(program(dataset, tf.data.AUTOTUNE), tf.data.AUTOTUNE)
+        `seqio.Evaluator` reads this same list, but takes the length of each entry in every example. seqio has no way to
+        tell it otherwise, so the Evaluator alone is shown only the features that have one.
+        """
+        features, caller = self._all_features(), inspect.currentframe().f_back  # type: ignore[union-attr]
+        if caller is None or caller.f_globals is not vars(seqio.evaluation):
+            return features
+        if isinstance(features, OutputFeatures):
+            return features.sequences()
+        return {key: feature for key, feature in features.items() if feature.rank}
+
+    def _all_features(self) -> Mapping[str, seqio.Feature]:
+        given = self._parts["output_features"]
+        return self._recipe_features() if given is None else dict(sorted(given.items()))
+
+    def _recipe_features(self) -> OutputFeatures:
+        def recipes(split: str) -> list[Recipe]:
+            return list(self.selection(split).recipes.values())
+
+        inputs = gin.config_str(), self.source
+        if self._features is None or self._features[0] != inputs:
+            self._features = inputs, OutputFeatures(recipes, self._element_spec, self._recipe_features)
+        return self._features[1]
+
+    def _element_spec(self, split: str) -> Specs:
+        """Traces a split's steps. If the data lacks that split, another's rows show the columns."""
+        failures, cached = [], self.cached_splits()
+        for other in dict.fromkeys([split, *SPLITS]):
+            try:
+                return self._recipe_examples(split, None, other in cached, Reading(), rows_of=other).element_spec
+            except Error as error:
+                failures.append(error)
+        raise failures[0]
+
+    @functools.cached_property
+    def metric_objs(self) -> list[Any]:
+        from_functions = [as_metric(each, self.postprocessor, self._all_features) for each in self.metric_fns]
+        return [*(self._parts.get("metric_objs") or ()), *from_functions]
 
     def get_dataset(
         self,
-        sequence_length: Mapping[str, int] | None = None,
+        sequence_length: Lengths = None,
         split: str = "train",
         use_cached: bool = False,
         shuffle: bool = True,
@@ -229,31 +255,77 @@ class RecipeTask(seqio.Task):
         trim_output_features: bool = True,
         try_in_mem_cache: bool = True,
     ) -> tf.data.Dataset:
-        """As seqio's, except that nothing is buffered, kept in memory or trimmed. Training leaves bad rows out."""
+        """As seqio's, except that no example is buffered, kept in memory or trimmed. Training leaves bad rows out."""
+        reading = Reading(shuffle, seed, shard_info, num_epochs)
+        with seqio.map_seed_manager(seed or 0):
+            dataset = self._recipe_examples(split, sequence_length, use_cached, reading, rows_of=split)
+            _check_lengths(dataset.element_spec, sequence_length if trim_output_features else None)
+            if later := self._around_steps()[2]:
+                dataset = self._apply(later, dataset, sequence_length)
+                if trim_output_features:
+                    dataset = seqio.utils.trim_dataset(dataset, sequence_length, self.output_features)
+        return dataset
+
+    def _around_steps(self) -> tuple[list[Any], RecipeSteps, list[Any]]:
+        """Returns the preprocessors before the recipe's steps, those steps, and the preprocessors after them."""
+        listed = [each for each in self.preprocessors if not isinstance(each, seqio.CacheDatasetPlaceholder)]
+        place = next(place for place, each in enumerate(listed) if isinstance(each, RecipeSteps))
+        return listed[:place], listed[place], listed[place + 1 :]
+
+    def _apply(self, preprocessors: Sequence[Any], dataset: tf.data.Dataset, lengths: Lengths) -> tf.data.Dataset:
+        for each in preprocessors:
+            if not isinstance(each, seqio.CacheDatasetPlaceholder):
+                supplied = {"sequence_length": lengths, "output_features": self.output_features}
+                dataset = seqio.utils.add_kwargs_to_transform(each, **supplied)(dataset)
+        return dataset
+
+    def _recipe_examples(
+        self, split: str, lengths: Lengths, use_cached: bool, reading: Reading, *, rows_of: str
+    ) -> tf.data.Dataset:
+        """Returns what the steps of `split` make of the rows of the split `rows_of`."""
+        earlier, steps, _ = self._around_steps()
+        selection, source = self.selection(split), self.source
+        if isinstance(source, ManifestSource) and earlier:
+            rows = source.get_dataset(rows_of, use_cached=use_cached, **vars(reading))
+            return steps.apply(self._apply(earlier, rows, lengths), split, lengths)
+        if isinstance(source, ManifestSource):
+            members = (self if "source" not in self._parts else source.task).members(rows_of, use_cached)
+        else:
+            if rows_of not in source.splits:
+                raise ConfigError(f"The source of {self.name} has no split {rows_of!r}, only {[*source.splits]}.")
+            plain = seqio.Task(
+                self.name, source, {}, earlier, None, None, None, self.shuffle_buffer_size or _SHUFFLED_ROWS
+            )
+            rows = plain.get_dataset(lengths, rows_of, try_in_mem_cache=False, **vars(reading))
+            # seqio's test helpers put a source of raw rows in the manifest's place.
+            if not isinstance(self._declared_source, ManifestSource) or earlier or split_of(rows):
+                return steps.apply(rows, split, lengths)
+            members = injected_members(selection, source.get_dataset(rows_of, shuffle=False))
         members = [
-            dataclasses.replace(member, recipe=member.recipe.sized(sequence_length))
-            for member in self.members(split, use_cached)
+            dataclasses.replace(member, recipe=selection.recipes.get(member.name, member.recipe).sized(lengths))
+            for member in members
         ]
-        return _examples(
-            members,
-            self.selection(split).rates_of(members),
-            sequence_length=sequence_length if trim_output_features else None,
-            shuffle=shuffle,
-            seed=seed,
-            shard_info=shard_info,
-            num_epochs=num_epochs,
-        )
+        return examples_of(members, selection.rates_of(members), reading)
+
+
+def _check_lengths(specs: Specs, sequence_length: Lengths) -> None:
+    for key, length in (sequence_length or {}).items():
+        shape = specs[key].shape if key in specs else ()
+        if isinstance(length, int) and shape and (shape[0] or 0) > length:
+            raise ConfigError(
+                f"sequence_length would cut {key!r} from {shape[0]} to {length}. Set the length in the recipe's gin."
+            )
 
 
 class _WholeMixture(RecipeTask):
     """All the members of a mixture, each of which has a cache of its own."""
 
-    def __init__(self, name: str, recipe_file: str, parts: Mapping[str, RecipeTask]) -> None:
+    def __init__(self, name: str, recipe_file: str, tasks: Mapping[str, RecipeTask]) -> None:
         super().__init__(name, recipe_file)
-        self._parts = parts
+        self._tasks = tasks
 
     def find_caches(self) -> dict[str, Any]:
-        return {member: task.find_caches() for member, task in self._parts.items()}
+        return {member: task.find_caches() for member, task in self._tasks.items()}
 
 
 class RecipeMixture(seqio.Mixture):
@@ -274,7 +346,7 @@ class RecipeMixture(seqio.Mixture):
 
     def get_dataset(
         self,
-        sequence_length: Mapping[str, int] | None = None,
+        sequence_length: Lengths = None,
         split: str = "train",
         use_cached: bool = False,
         shuffle: bool = True,

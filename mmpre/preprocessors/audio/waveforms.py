@@ -27,7 +27,7 @@ def probe_audio(
 ) -> Example:
     """Reads the index of the file in `column`, and plans all its audio, or the row's time range, at `sample_rate`."""
     check_counts(sample_rate=sample_rate)
-    path = file_in(example, column)
+    path = file_in(example, column, key)
     first, length, error = decoding.probe_audio(
         path, error_of(example), rate=sample_rate, **time_range(example, column)
     )

@@ -18,7 +18,7 @@ from mmpre.preprocessors.expectations import checked_finish
 @step("plan", describe=sets("image", layout="hwc", column=itemgetter("column")))
 def probe_image(example: Example, *, orient: bool = True, column: str = "path", key: str = "image") -> Example:
     """Reads the header of the file in `column`, and plans the whole image. `orient` turns it as its EXIF data says."""
-    path = file_in(example, column)
+    path = file_in(example, column, key)
     size, error = decoding.probe_image(path, error_of(example), orient=orient)
     return ImagePlan({**example, "error": error}, key).start(path, size, orient=orient)
 

@@ -57,7 +57,7 @@ def probe_clip(
     for name, value in {"fps": fps, "short_side": short_side, "sample_rate": sample_rate}.items():
         if value is not None and not value > 0:
             raise ConfigError(f"{name} must be positive or None, not {value!r}.")
-    path = file_in(example, column)
+    path = file_in(example, column, key)
     timeline, error = decoding.probe_timeline(
         path,
         error_of(example),

@@ -26,7 +26,7 @@ def deliver(
         moved = _copy_to_cuda(hosted, device)
     else:
         moved = ((_map_tensors(batch, lambda tensor: _move(tensor, device)), tag) for batch, tag in hosted)
-    tables = [torch.tensor(finish.table, device=device) for finish in finishes]
+    tables = [_as_tensor(finish.table.copy()).to(device) for finish in finishes]
     for batch, (any_valid, tag) in moved:
         for finish, table in zip(finishes, tables, strict=True):
             index = batch.pop(finish.index_key) if finish.index_key else None
@@ -44,8 +44,14 @@ def _to_tensors(batch: Mapping[str, np.ndarray]) -> Batch:
         elif array.dtype.kind == "i":
             converted[key] = torch.from_dlpack(array).long()
         else:
-            converted[key] = torch.from_dlpack(array)
+            converted[key] = _as_tensor(array)
     return converted
+
+
+def _as_tensor(array: np.ndarray) -> torch.Tensor:
+    if array.dtype.name == "bfloat16":  # NumPy's DLPack lacks it.
+        return torch.from_dlpack(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_dlpack(array)
 
 
 def _map_tensors(batch: Batch, function: Callable[[torch.Tensor], torch.Tensor]) -> Batch:

@@ -18,7 +18,7 @@ from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops import decoding
 from mmpre.ops.image import coco_masks, image_sizes
 from mmpre.ops.image.geometry import height_and_width
-from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, PerChannel
+from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, DTYPES, PerChannel
 from mmpre.ops.image.placement import Placement
 from mmpre.ops.text import sequences
 from mmpre.preprocessors.descriptions import Settings
@@ -165,13 +165,15 @@ def resize_onto_canvas(
     pad_value: float = 0.0,
     mean: PerChannel = CLIP_MEAN,
     std: PerChannel = CLIP_STD,
+    dtype: str = "float32",
 ) -> Example:
-    """Makes `image` the normalised canvas, float32 [H, W, 3], and adds `image_mask` [H, W], true on its own pixels.
+    """Makes `image` the normalised canvas, `dtype` [H, W, 3], and adds `image_mask` [H, W], true on its own pixels.
 
     `method` is one of `tf.image.resize`'s, or "random": any of them in training, and otherwise bilinear.
     """
+    check_choice("dtype", dtype, DTYPES)
     planned = example["image"], example["image_info"], _canvas_size(example)
     image, real = padded_resize.place_image(
         *planned, method=method, seed=seed if training else None, pad_value=pad_value, mean=mean, std=std
     )
-    return {**example, "image": image, "image_mask": real}
+    return {**example, "image": tf.cast(image, dtype), "image_mask": real}

@@ -5,7 +5,6 @@ and `image_input_idx`, all aligned with the targets until `shift_targets`. Pixel
 """
 
 import dataclasses
-import json
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,20 +13,22 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from mmpre.core import buffers
+from mmpre.core import buffers, seeds
 from mmpre.core.features import FeatureInfo, Features
 from mmpre.core.kernels import kernel
 from mmpre.core.rejection import Rejection, error_of, reject
 from mmpre.core.setting_checks import check_counts
-from mmpre.core.steps import Example, configurable, step
+from mmpre.core.steps import Example, configurable, step, step_seed
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.media import images
 from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops.image import image_sizes
-from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, PerChannel
+from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, DTYPES, PerChannel
 from mmpre.ops.text.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
+from mmpre.preprocessors.columns import file_in
 from mmpre.preprocessors.descriptions import Settings
 from mmpre.preprocessors.expectations import require_after, require_before
+from mmpre.sources import conversations
 
 from ..boxes.padded_resize import canvas_colors
 from . import model_inputs
@@ -74,9 +75,11 @@ def molmo_tokenizer(
     pad_to: int | str | None = "auto",
     bos_id: int | None = None,
     eos_id: int | None = None,
+    adds_space: bool | None = None,
 ) -> Tokenizer:
     """Returns the tokenizer that the steps share. See `build_vocabulary`."""
-    return Tokenizer(name, {"tokenizer_dir": tokenizer_dir, "pad_to": pad_to, "bos_id": bos_id, "eos_id": eos_id})
+    options = {"tokenizer_dir": tokenizer_dir, "pad_to": pad_to, "bos_id": bos_id, "eos_id": eos_id}
+    return Tokenizer(name, options if adds_space is None else {**options, "adds_space": adds_space})
 
 
 @configurable
@@ -99,7 +102,9 @@ def crop_layout(
 def probe_images(example: Example, *, orient: bool = True) -> Example:
     """Reads the header of each of the row's images. `orient` turns them as their EXIF data says."""
     example = dict(example)
-    paths = tf.concat([tf.reshape(example["path"], [-1]), example.pop("more_paths", tf.zeros([0], tf.string))], 0)
+    # An ordinary Task's example may hold its `image`, or be text alone.
+    first = file_in(example, "image") if "path" not in example and "image" in example else example.get("path", "")
+    paths = tf.concat([tf.reshape(first, [-1]), example.pop("more_paths", tf.zeros([0], tf.string))], 0)
     paths = tf.boolean_mask(paths, paths != "")
     sizes, error = image_sizes.probe_sizes(paths, error_of(example), orient=orient)
     orients = tf.fill(tf.shape(sizes)[:1], bool(orient))
@@ -117,6 +122,7 @@ def _describe_tokens(features: Features, settings: Settings) -> Features:
 def tokenize_conversation(
     example: Example,
     *,
+    training: bool,
     tokenizer: Tokenizer = gin.REQUIRED,
     message_format: str = "role",
     always_start_with_space: bool = True,
@@ -124,25 +130,28 @@ def tokenize_conversation(
 ) -> Example:
     """Turns the row's `text` into tokens, losses and subsegments, with a placeholder for each image.
 
-    See `ConversationEncoder` for the settings.
+    `text` is what `read_conversations` makes, or plain text. If the reader has several prompts, training samples one
+    and evaluation takes the first. See `ConversationEncoder` for the settings.
     """
     require_after(example, "image_sizes", "probe_images")
     check_choice("message_format", message_format, MESSAGE_FORMATS)
     settings = tokenizer.vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
     count = tf.shape(example["image_sizes"])[0]
-    *tokens, fault = _tokenize(error_of(example), example["text"], count, *settings, returns=[*_TOKEN_SPECS, _ERROR])
+    choice = seeds.uniform(step_seed(example, "sample_prompt")) if training and "seed" in example else 0.0
+    row = error_of(example), example["text"], choice, count
+    *tokens, fault = _tokenize(*row, *settings, returns=[*_TOKEN_SPECS, _ERROR])
     example = {**example, **dict(zip(TOKEN_FEATURES, tokens, strict=True))}
     return reject(example, fault != "", "its conversation cannot be used: {}.", fault, kind="bad_text")
 
 
 @kernel("tokenize_conversation")
 def _tokenize(
-    error: str, text: str, count: int, vocabulary: str, message_format: str, start_with_space: bool, inference: bool
+    error: str, text: str, choice: float, count: int, vocabulary: str, *options: Any
 ) -> tuple[np.ndarray | str, ...]:
-    encoder = ConversationEncoder(vocabulary_from(vocabulary), message_format, start_with_space, inference)
+    encoder = ConversationEncoder(vocabulary_from(vocabulary), *options)
     fault = ""
     if not error:
-        fields = json.loads(text)
+        fields = conversations.unpack(text, choice)
         losses = {name: fields[name] for name in ("weight", "weights") if name in fields}
         try:
             if not (fault := fields.get("fault", "")):
@@ -246,13 +255,15 @@ def decode_crops(
     std: PerChannel = CLIP_STD,
     pad_value: float = 0.0,
     alpha: str = "white",
+    dtype: str = "float32",
 ) -> Example:
     """Decodes the planned images into `images` [K, patches, values] and `image_masks` [K, patches], padded with -1.
 
     `pad_value`, in 0..1, fills the part of a crop that its image does not cover, and is normalised like the pixels.
-    `alpha` is "white" or "drop", as for `mmpre.media.read_image`.
+    `alpha` is "white" or "drop", as for `mmpre.media.read_image`. `dtype` is that of `images`.
     """
     check_choice("alpha", alpha, ALPHA_CHOICES)
+    check_choice("dtype", dtype, DTYPES)
     require_after(example, "cut_tokens", "fit_sequence")
     crops = example["image_input_idx"].shape[0]
     patches, values = layout.crop_shape
@@ -260,7 +271,7 @@ def decode_crops(
     plan = error_of(example), example["image_paths"], example["orient"], example["image_sizes"]
     settings = layout.description, crops, alpha, *canvas_colors(mean, std, pad_value)
     pixels, masks, failures = _decode_crops(*plan, *settings, returns=[*returns, tf.TensorSpec([None], tf.string)])
-    example = {**example, "images": pixels, "image_masks": masks}
+    example = {**example, "images": tf.cast(pixels, dtype), "image_masks": masks}
     if "image_owners" in example:
         return drop_unreadable(example, failures)
     first = tf.concat([tf.boolean_mask(failures, failures != ""), [""]], 0)[0]

@@ -56,7 +56,10 @@ class MolmoFeatureConverter(seqio.FeatureConverter):
 
     def __call__(self, ds: tf.data.Dataset, task_feature_lengths: Mapping[str, int]) -> tf.data.Dataset:
         # seqio's own method refuses features that it was not told of, such as `id` and `metadata/...`.
-        ds = self._validate_dataset(ds, self.TASK_FEATURES, {}, strict=False, error_label="input_validation")
+        expected = dict(self.TASK_FEATURES)
+        if "images" in ds.element_spec and ds.element_spec["images"].dtype.is_floating:
+            expected["images"] = _Spec(ds.element_spec["images"].dtype, rank=3)
+        ds = self._validate_dataset(ds, expected, {}, strict=False, error_label="input_validation")
         return self._convert_features(ds, task_feature_lengths)
 
     def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> dict[str, int]:

@@ -1,13 +1,17 @@
 import collections
+import functools
 
 import gin
+import numpy as np
 import pytest
 import seqio
 import tensorflow as tf
+from seqio import test_utils
 
 import mmpre
 from tests import toy
 from tests.clips import command
+from tests.pipeline.adapters.conftest import TINY_KINETICS
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +53,7 @@ def test_it_describes_itself(task):
     assert task.supports_caching and task.num_input_examples("train") == 11
     assert (task.output_features["large"].dtype, task.output_features["large"].rank) == (tf.int32, 1)
     rows = task.source.get_dataset("train", shuffle=False)
-    assert len(pairs(task.preprocess_postcache(rows, None))) == 11
+    assert len(pairs(task.preprocess_postcache(rows, None))) == 10
 
 
 def test_nothing_is_trimmed_in_silence(task):
@@ -111,3 +115,90 @@ def test_a_mixture_reads_its_members_caches(folder, pair, tmp_path, monkeypatch)
     assert toy.valid_examples(mmpre.load("toy_pair", "test", cache_dir=tmp_path)) == expected
     with pytest.raises(mmpre.ConfigError, match="would both read the cache"):
         mmpre.load("toy_pair", "test", cache_dir=tmp_path / "toy_pair.few")
+
+
+def test_a_replaced_task_gives_the_same_examples(task):
+    gin.parse_config("validation/toy_draw.scale = 0")
+    copy = task.replace(name="toy_copy", metric_fns=[lambda targets, scores: {}])
+    assert copy.name == "toy_copy" and len(copy.metric_fns) == len(copy.metric_objs) == 1 and not task.metric_fns
+    examples = pairs(copy.get_dataset(seed=1, num_epochs=2))
+    assert examples == pairs(task.get_dataset(seed=1, num_epochs=2)) and len(set(examples)) == 20
+    assert pairs(copy.get_dataset(split="validation", shuffle=False).take(3)) == [(0, 0), (1, 0), (2, 0)]
+
+
+def test_a_replaced_task_runs_further_preprocessors_and_other_sources(task):
+    def even(rows):
+        return rows.filter(lambda row: row["row"] % 2 == 0)
+
+    negate = seqio.map_over_dataset(lambda example: {**example, "draw": -example["draw"]})
+    longer = task.replace(preprocessors=[even, *task.preprocessors, negate])
+    expected = [(row, -draw) for row, draw in pairs(task.get_dataset(seed=1, num_epochs=2)) if row % 2 == 0]
+    assert pairs(longer.get_dataset(seed=1, num_epochs=2)) == expected
+    ids = tf.data.Dataset.from_tensor_slices({"id": ["x", "bad", "y"]})
+    other = task.replace(source=seqio.FunctionDataSource(lambda split, shuffle_files: ids, ["train"]))
+    assert [each["id"] for each in other.get_dataset(shuffle=False).as_numpy_iterator()] == [b"x", b"y"]
+
+
+def test_a_plain_task_made_of_its_parts_knows_the_split_and_the_epoch(task):
+    gin.parse_config("validation/toy_draw.scale = 0")
+    plain = seqio.Task("toy_parts", task.source, task.output_features, task.preprocessors, shuffle_buffer_size=None)
+    examples = pairs(plain.get_dataset(None, seed=1, num_epochs=2))
+    assert examples[:10] == pairs(task.get_dataset(seed=1)) and len(set(examples)) == 20
+    assert pairs(plain.get_dataset(None, "validation", shuffle=False).take(2)) == [(0, 0), (1, 0)]
+
+
+def test_its_splits_are_those_of_the_data(task, folder):
+    (folder / "splits.csv").write_text("path,split\na.mp4,train\nb.mp4,test\n")
+    assert task.splits == ("train", "validation", "test")
+    gin.parse_config(f"MANIFEST = '{folder / 'splits.csv'}'")
+    assert list(task.splits) == ["train", "test"] and "validation" not in task.splits
+
+
+def test_seqios_test_helpers_use_the_injected_rows(task, folder, clips):
+    injected = test_utils.test_preprocessing_single("toy_task", {"train": {"path": "injected.mp4"}})
+    assert injected["id"] == b"injected.mp4"
+    with pytest.raises(tf.errors.OpError, match="the injected rows:1"):
+        test_utils.test_preprocessing_single("toy_task", {"validation": {"path": "bad.mp4"}})
+
+    (folder / "labelled.gin").write_text(
+        "include 'toy.gin'\nrecipe.outputs = ['draw']\nrecipe.keep = ['targets', 'inputs']"
+    )
+    metric_fns = [lambda targets, predictions: {"seen": [*map(list, targets), *predictions]}]
+    mmpre.register_task("toy_labelled", folder / "labelled.gin", metric_fns=metric_fns)
+    row = {"path": "a.mp4", "inputs": [1, 2], "targets": [7]}
+    converter = mmpre.preprocessors.RecipeFeatureConverter()
+    example, scores = test_utils.test_task("toy_labelled", {"validation": row}, feature_encoder=converter)
+    assert example["inputs"].tolist() == [1, 2] and scores == {"seen": [[7], 7]}
+
+    gin.parse_config(TINY_KINETICS)
+    row = {"path": str(clips.parent / "clip1.mp4"), "label": 1}
+    example = test_utils.test_preprocessing_single("kinetics", {"validation": row})
+    expected = list(mmpre.load("kinetics", "validation", manifest=clips, bindings=TINY_KINETICS))[0]
+    np.testing.assert_array_equal(example["video"], expected["video"][1])
+
+
+def test_molmo_mixes_with_an_ordinary_text_task(captions, global_gin):
+    molmo = seqio.get_mixture_or_task("molmo")
+    texts = tf.data.Dataset.from_tensor_slices({"targets": ['{"kind": "odd', "plain words"]})
+    source = seqio.FunctionDataSource(lambda split, shuffle_files, seed=None: texts, ["train"])
+    to_molmo = functools.partial(mmpre.preprocessors.apply_recipe, recipe="molmo", columns={"text": "targets"})
+    mixture = seqio.Mixture("with_text", [molmo, seqio.Task("words", source, molmo.output_features, [to_molmo])], 1)
+    gin.parse_config(captions)  # After the Tasks are registered, as in a trainer.
+    vocabulary = mixture.output_features["target_tokens"].vocabulary
+    examples = list(mixture.get_dataset({"target_tokens": 96}, seed=0).take(12).as_numpy_iterator())
+    assert {each["input_tokens"].shape for each in examples} == {(96,)}
+    answers = {vocabulary.decode(x["target_tokens"][x["loss_masks"] > 0]).strip(): x["images"].max() for x in examples}
+    assert answers.pop("plain words") == answers.pop('{"kind": "odd') == -1 and min(answers.values()) > 0
+    example = test_utils.test_preprocessing_single("molmo", {"train": {"text": "plain words"}})
+    assert vocabulary.decode(example["target_tokens"]).strip() == "plain words"
+
+
+def test_a_recipe_that_packs_is_packed(captions, global_gin):
+    bindings = [*captions, "recipe.pack = @pack_sequences", "recipe.pack_window = 4"]
+    gin.parse_config(bindings)
+    task = seqio.get_mixture_or_task("molmo")
+    sequences = [each["packed_row"][each["packed_valid"]].tolist() for each in task.get_dataset().as_numpy_iterator()]
+    assert sorted(row for rows in sequences for row in rows) == list(range(6)) and len(sequences) < 6
+    endless = task.get_dataset(seed=2, num_epochs=None).batch(5)
+    batch = next(mmpre.load("molmo", bindings=bindings, seed=2, batch_size=5))
+    np.testing.assert_array_equal(next(iter(endless))["input_tokens"], batch["input_tokens"])
