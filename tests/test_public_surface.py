@@ -243,6 +243,7 @@ def test_packed_features_in_a_mixture(specs):
 def private_names(text):
     """Returns what a page imports from mmpre, or names by a dotted path that exists, without its being listed."""
     listed = {"mmpre.tasks", *MODULES, *(f"{module}.{name}" for module in MODULES for name, _ in python_names(module))}
+    listed |= {f"mmpre.preprocessors.{name}" for _, cell, _ in TABLES["Gin names"] for name in names(cell)}
     imports = re.findall(r"^ *from (mmpre[\w.]*) import ([\w, ]+)", text, re.M)
     imported = {f"{module}.{name.split()[0]}" for module, some in imports for name in some.split(",")}
     mentioned = set(re.findall(r"(?<![\w./])mmpre(?:\.\w+)+", text))

@@ -92,6 +92,8 @@ def unlocked() -> contextlib.AbstractContextManager[None]:
     return use({})
 
 
-def alias(function: Callable[..., Any], configurable: Callable[..., Any]) -> None:
-    """Has dynamic registration, which finds a function through its module, take this one for the configurable."""
-    gin_state._INVERSE_REGISTRY[function] = gin_state._inverse_lookup(configurable)._replace(wrapped=function)
+def alias(function: Callable[..., Any], wrapper: Callable[..., Any]) -> None:
+    """Makes a configurable stand for this function, which dynamic registration finds through its module."""
+    found = gin_state._inverse_lookup(wrapper)._replace(wrapped=function)
+    shared("_REGISTRY")[found.selector] = found
+    gin_state._INVERSE_REGISTRY.update(dict.fromkeys((function, wrapper), found))

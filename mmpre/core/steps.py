@@ -146,15 +146,20 @@ def step(
     return register
 
 
-def source(reader: Reader) -> Reader:
-    """Lets recipes name a manifest reader, and set its options, in gin. The reader itself is left as it is."""
+def source(reader: Reader, declared: Callable[..., Any] | None = None) -> Reader:
+    """Lets recipes name a manifest reader, and set its options, in gin. It is returned as it is.
+
+    `declared` is the function that its module has under that name, if that is not the reader itself.
+    """
 
     @functools.wraps(reader)
     def read(manifest: Any, **options: Any) -> Any:
         return functools.partial(reader, **options) if manifest is BIND else reader(manifest, **options)
 
     read.__dict__.update(__signature__=inspect.signature(reader), mmpre_stage="source")
-    gin_tables.alias(reader, configurable(read, denylist=["manifest", "split", "root", "labels"]))
+    declared = declared or reader
+    declared.__dict__["mmpre_stage"] = "source"
+    gin_tables.alias(declared, configurable(read, denylist=["manifest", "split", "root", "labels"]))
     return reader
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mmpre import storage
-from mmpre.core import gin_tables, steps
+from mmpre.core import steps
 from mmpre.errors import ConfigError, ManifestError
 from mmpre.sources.clips import read_audio_files, read_clips, read_images
 from mmpre.sources.coco import read_instances
@@ -61,7 +61,7 @@ def source(function: Any = None, *, video: Names = (), audio: Names = (), image:
         functools.update_wrapper(read, function)
         del read.__dict__["__wrapped__"]  # Gin would look there for the parameters.
         read.__dict__["__signature__"] = inspect.Signature([*usual.values(), *own])
-        gin_tables.alias(function, steps.source(read))
+        steps.source(read, function)
         return function
 
     return register if function is None else register(function)

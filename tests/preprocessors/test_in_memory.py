@@ -119,4 +119,4 @@ def test_a_trainers_file_includes_a_recipe(tmp_path, global_gin):
     logged = gin.config_str()  # As T5X does.
     gin.clear_config()
     gin.parse_config(logged)
-    assert gin.query_parameter("mmpre.fit_sequence.length") == 32
+    assert gin.query_parameter("mmpre.fit_sequence.length") == 32 and gin.query_parameter("mmpre.recipe.source")
