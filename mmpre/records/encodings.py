@@ -8,25 +8,17 @@ import io
 import json
 import struct
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-import google_crc32c
 import numpy as np
+
+from mmpre.media.containers.tf_examples import HEAD_BYTES, TAIL_BYTES, fields, masked_checksum
 
 Piece = bytes | np.ndarray  # An array is uint8, with one axis.
 Features = Mapping[str, np.ndarray]  # Text is an object array of bytes.
 # Each feature's dtype ("string" for text) and shape.
 Specs = Mapping[str, Mapping[str, Any]]
-
-_FRAME_HEAD_BYTES, FRAME_TAIL_BYTES = 12, 4
-
-
-def checksum(pieces: Iterable[Piece], before: int = 0) -> int:
-    """Returns the CRC-32C of the pieces, continuing from `before`."""
-    for piece in pieces:
-        before = google_crc32c.extend(before, piece)
-    return before
 
 
 def raw(array: np.ndarray) -> np.ndarray:
@@ -62,7 +54,7 @@ class TFRecord:
 
     def decode(self, record: np.ndarray, specs: Specs) -> dict[str, np.ndarray]:
         decoded = {}
-        (features,) = _fields(record[_FRAME_HEAD_BYTES:-FRAME_TAIL_BYTES])
+        (features,) = _fields(record[HEAD_BYTES:-TAIL_BYTES])
         for name, feature in map(_fields, _fields(features)):
             key = name.tobytes().decode()
             (values,) = _fields(feature)
@@ -82,12 +74,7 @@ def frame_example(features: Mapping[str, Sequence[Sequence[Piece]]]) -> list[Pie
         entries += _field(1, [*_field(1, [key.encode()]), *_field(2, _field(1, byte_list))])
     data = _field(1, entries)
     length = struct.pack("<Q", sum(map(len, data)))
-    return [length, _masked_checksum([length]), *data, _masked_checksum(data)]
-
-
-def _masked_checksum(pieces: Iterable[Piece]) -> bytes:
-    crc = checksum(pieces)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return [length, masked_checksum([length]), *data, masked_checksum(data)]
 
 
 def _field(number: int, pieces: Sequence[Piece]) -> list[Piece]:
@@ -100,18 +87,8 @@ def _field(number: int, pieces: Sequence[Piece]) -> list[Piece]:
 
 
 def _fields(message: np.ndarray) -> Iterator[np.ndarray]:
-    """Yields the contents of a message's fields, which are all length-delimited."""
-    view, position = message.data, 0
-    while position < len(message):
-        length = shift = 0
-        while True:
-            position += 1
-            length |= (view[position] & 127) << shift
-            shift += 7
-            if view[position] < 128:
-                break
-        yield message[position + 1 : position + 1 + length]
-        position += 1 + length
+    """Yields the contents of a message's fields."""
+    return (message[start:end] for _, start, end in fields(message.data, 0, len(message)))
 
 
 class Tar:

@@ -19,7 +19,8 @@ import numpy as np
 from mmpre import storage
 from mmpre.core import buffers
 from mmpre.errors import DataError
-from mmpre.records.encodings import ENCODINGS, Encoding, Piece, checksum
+from mmpre.media.containers.tf_examples import checksum
+from mmpre.records.encodings import ENCODINGS, Encoding, Piece
 
 VERSIONS = {"export": 1, "cache": 2}
 _READ_BYTES = 1 << 24

@@ -26,10 +26,11 @@ import numpy as np
 from mmpre.errors import MediaError
 from mmpre.media.blobs import Blob
 from mmpre.media.clips import Clip, MediaInfo
+from mmpre.media.containers.tf_examples import checksum
 from mmpre.media.files import FileClip
 from mmpre.media.index import Index
 from mmpre.media.locators import HIDDEN, register_scheme
-from mmpre.records.encodings import Piece, checksum
+from mmpre.records.encodings import Piece
 from mmpre.records.frame_clips import FrameClip
 from mmpre.records.shards import damaged, read_checked
 

@@ -13,8 +13,9 @@ import seqio
 from mmpre import startup, storage
 from mmpre.errors import ConfigError, check_choice
 from mmpre.jobs.requests import Request
+from mmpre.media.containers.tf_examples import TAIL_BYTES
 from mmpre.pipeline import cache_records, caches
-from mmpre.records.encodings import FRAME_TAIL_BYTES, frame_example
+from mmpre.records.encodings import frame_example
 from mmpre.records.media_encoder import ClipFormat
 from mmpre.records.shards import Record, ShardSet
 
@@ -81,7 +82,7 @@ class Cache:
         columns, (media, entry) = rows.cells(row), cache_records.store_row(rows, row, formats)
         text = {"id": columns["id"].encode(errors="surrogateescape"), "row": json.dumps(columns).encode()}
         pieces = frame_example({**{key: [[value]] for key, value in text.items()}, "media": [media]})
-        start = sum(map(len, pieces)) - FRAME_TAIL_BYTES - sum(map(len, media))
+        start = sum(map(len, pieces)) - TAIL_BYTES - sum(map(len, media))
         return Record(pieces, entry | {"directory_start": start})
 
     def side_files(self, shards: ShardSet) -> dict[str, str]:

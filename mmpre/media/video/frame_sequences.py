@@ -21,7 +21,7 @@ from mmpre.media.images import image_size
 from mmpre.media.locators import HIDDEN, RANGE_PREFIX, open_range, range_locator
 from mmpre.media.video.frame_folders import FOLDER_FPS, ImageClip
 
-PREFIX = f"{HIDDEN}frames:"
+PREFIX = f"{HIDDEN}pieces:"
 
 Ranges = Sequence[Sequence[int]]  # Each is a start and a size.
 

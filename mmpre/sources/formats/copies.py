@@ -15,6 +15,7 @@ from mmpre.sources.formats.registry import open_table
 from mmpre.sources.formats.text import parse_json, read_text, split_lines
 from mmpre.sources.problems import collect_problems
 from mmpre.sources.rows import Rows
+from mmpre.sources.tfrecords import record_files
 from mmpre.sources.webdataset.tar_names import is_tar
 
 
@@ -76,6 +77,10 @@ def _listing(rows: Rows, dropped: Collection[int], destination: str) -> str:
         other = "a tar" if is_tar(destination) else "Parquet or Arrow"
         raise ConfigError(
             f"The cleaned manifest is a list of files, not {other}. Give {destination} the suffix .jsonl."
+        )
+    if record_files.has_name(destination):
+        raise ConfigError(
+            f"The cleaned manifest is a list of files, not a TFRecord. Give {destination} the suffix .jsonl."
         )
     with collect_problems():
         layout = rows.layout

@@ -14,6 +14,7 @@ from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.table import ColumnMap, Table
 from mmpre.sources.tfrecords import record_files, record_folders
 from mmpre.sources.webdataset import tar_samples
+from mmpre.sources.webdataset.tar_rows import Places
 
 Path = str | os.PathLike[str]
 
@@ -74,10 +75,14 @@ def open_table(
         raise ManifestError(f"{table.manifest}: has no rows that can be read. List at least one file in it.")
     table.layout = dataclasses.replace(table.layout, media=media, headings=given.headings, mapped=given.mapped)
     bare = dataclasses.replace(given, headings=(), columns={})
-    table.places.of_file = lambda path: arrow_files.read(dataclasses.replace(bare, name=path)).places
+    table.places.of_file = lambda path: _places_in(dataclasses.replace(bare, name=path))
     if keep.wanted():
         table.as_read = dataclasses.replace(table, cells=dict(table.cells))
     return table
+
+
+def _places_in(file: Manifest) -> Places:
+    return record_files.places_in(file) if record_files.matches(file) else arrow_files.read(file).places
 
 
 def _read(manifest: Manifest) -> Table:

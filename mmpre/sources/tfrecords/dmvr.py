@@ -12,7 +12,7 @@ COLUMNS = {"label": "clip/label/index", "caption": "caption/string", "id": "exam
 # These describe the video that a clip was cut from, or repeat what is read from another key.
 DESCRIPTIVE = (
     *("clip/start/timestamp", "clip/end/timestamp", "clip/label/text", "clip/label/string", "clip/data_path"),
-    *("video/filename", "image/filename", "image/timestamp", "WAVEFORM/feature/timestamp", SAMPLES),
+    *("video/filename", "image/filename", "image/timestamp", "WAVEFORM/feature/timestamp"),
 )
 
 _AUDIO_KEYS = (SAMPLES, "audio", "waveform", "speech")

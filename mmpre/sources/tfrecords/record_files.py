@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from mmpre import storage
+from mmpre import limits, storage
 from mmpre.media.video import frame_sequences
 from mmpre.sources import keep
 from mmpre.sources.columnar import media_tables
 from mmpre.sources.columnar.arrow_cells import Features
 from mmpre.sources.columnar.packs import Span
+from mmpre.sources.formats.literals import parse_literal
 from mmpre.sources.formats.manifest import Manifest
-from mmpre.sources.problems import Problem, logger, report, show
+from mmpre.sources.problems import Problem, collect_problems, logger, report, show
 from mmpre.sources.table import Table, column_name
-from mmpre.sources.tfrecords import dmvr, record_index
+from mmpre.sources.tfrecords import dmvr, record_index, tfds_files
 from mmpre.sources.tfrecords.record_index import Index
+from mmpre.sources.webdataset.tar_rows import Places
 
 _NAME = re.compile(r"\.(tfrecords?|tfrec|tfr)([-.][0-9]+(-of-[0-9]+)?)?(\.gz|\.gzip)?$", re.IGNORECASE)
 _TEXT_NAME = re.compile(r"\.([ct]sv|txt|json|jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
+_JSON_COLUMNS = ("segmentation", "bbox")  # An example has no nested lists, so they are stored as text.
 _FILE_NAME_KEYS = ("image/filename", "video/filename", "audio/filename", "file_name", "filename")
 
 
@@ -46,7 +49,14 @@ def matches(manifest: Manifest) -> bool:
 
 def read(manifest: Manifest) -> Table:
     """Returns a row for each record, numbered from 1."""
-    return tabulate(manifest, record_index.read_index(manifest.name, {}), {})
+    schema = tfds_files.read_schema(storage.parent(manifest.name))
+    return tabulate(manifest, record_index.read_index(manifest.name, schema.audio), schema.class_names)
+
+
+def places_in(manifest: Manifest) -> Places:
+    """Returns where a file's media lie, for another manifest that names them. Its bad records are not that one's."""
+    with collect_problems():
+        return read(manifest).places
 
 
 def tabulate(manifest: Manifest, index: Index, class_names: Mapping[str, Sequence[str]]) -> Table:
@@ -78,7 +88,12 @@ def tabulate(manifest: Manifest, index: Index, class_names: Mapping[str, Sequenc
 
     names = {key: list(names) for key, names in class_names.items() if key in map(column_name, columns)}
     table = media_tables.tabulate(manifest, columns, Features(names, media), "columnar")
-    table.use.read.update(map(column_name, dmvr.DESCRIPTIVE))
+    for name in table.cells.keys() & {*map(column_name, dmvr.DESCRIPTIVE)} - asked:
+        table.use.ignore(name)
+        del table.cells[name]
+    for name in (name for name in _JSON_COLUMNS if name in manifest.headings):
+        if (source := column_name(dict(manifest.mapped).get(name, name))) in table:
+            table.cells[source] = table.map(_parsed, table.cells[source])
     for number, cause in enumerate(index.records, 1):
         if isinstance(cause, str):
             report(Problem(manifest.name, number, "", "bad_row", cause, "Download or write the file again."))
@@ -91,6 +106,11 @@ def tabulate(manifest: Manifest, index: Index, class_names: Mapping[str, Sequenc
             report(Problem(manifest.name, row + 1, "", "bad_path", cause, remedy))
             good[row] = False
     return table.where(good)
+
+
+def _parsed(cell: Any) -> Any:
+    is_json = isinstance(cell, str) and cell.startswith(("[", "{"))
+    return parse_literal(cell, limits.current().json_depth) if is_json else cell
 
 
 def _spans(index: Index, cell: Any, tag: str, given: Any, *, as_clips: bool) -> Any:

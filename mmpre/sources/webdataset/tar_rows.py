@@ -20,7 +20,9 @@ from mmpre.sources.webdataset.tar_scanner import Member, member_name
 
 _INSIDE = re.compile(r"(?<=\.tar)/", re.IGNORECASE)
 _UNTIDY = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
-_IN_TABLE = re.compile(r"(.*?\.(?:parquet|arrow))/[0-9]+/")
+# A TFRecord may have any name, but the names of its media hold their record's checksum.
+_CHECKSUM = re.compile(r"-[0-9a-f]{8}(?:[/\0']|$)")
+_IN_TABLE = re.compile(rf"(.*?\.(?:parquet|arrow)(?=/[0-9]+/)|.*?(?=/[0-9]+/[\w.]+{_CHECKSUM.pattern}))")
 _NOWHERE = (-1, 0, 0, 0)
 
 
@@ -31,7 +33,7 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 def _leads_inside(paths: str) -> bool:
-    return any(suffix in paths for suffix in (".tar/", ".parquet/", ".arrow/"))
+    return any(suffix in paths for suffix in (".tar/", ".parquet/", ".arrow/")) or bool(_CHECKSUM.search(paths))
 
 
 def embedded_name(*parts: object) -> str:
@@ -43,7 +45,7 @@ class Places:
     """Where embedded media and the members of tars lie, by their paths as a table's cells have them.
 
     Attributes:
-        of_file: Returns the places of the media in a Parquet or Arrow file.
+        of_file: Returns the places of the media in a Parquet, Arrow or TFRecord file.
     """
 
     def __init__(self) -> None:
@@ -105,7 +107,7 @@ class Places:
         self._files += other._files
 
     def add_named(self, root: str, columns: Sequence[np.ndarray]) -> None:
-        """Takes note of every tar, Parquet or Arrow file into which a path in these columns leads."""
+        """Takes note of every tar, Parquet, Arrow or TFRecord file into which a path in these columns leads."""
         cells = (cell for column in columns if _leads_inside("\0".join(map(str, column)).lower()) for cell in column)
         paths = [path for cell in cells for path in as_paths(cell) if path not in self._numbers]
         for file in sorted({match[1] for match in map(_IN_TABLE.match, paths) if match}):

@@ -1,3 +1,4 @@
+import json
 import os
 
 import numpy as np
@@ -8,6 +9,8 @@ import mmpre
 from mmpre import media
 from mmpre.errors import ManifestError, MediaError
 from mmpre.media.locators import find_blob
+from mmpre.pipeline import members
+from mmpre.sources.cleaning import write_cleaned
 from mmpre.sources.clips import read_audio_files, read_clips, read_images
 from mmpre.sources.conversations import read_conversations
 from mmpre.sources.keep import keeping
@@ -78,6 +81,18 @@ def test_conversations_have_several_images_or_none(tmp_path):
     path = write_records(tmp_path / "a.tfrecord", [{"image": each, "messages": turns} for each in (IMAGES[:2], None)])
     rows = read_conversations(path, split="train")
     assert (len(rows), stored(rows)) == (2, IMAGES[:2])
+    write_cleaned(rows, [2], tmp_path / "clean.jsonl")
+    assert stored(read_conversations(tmp_path / "clean.jsonl", split="train")) == IMAGES[:2]
+
+
+def test_a_mask_is_embedded_or_json(tmp_path):
+    records = [
+        {"jpg": IMAGES[0], "sentence": "it", **own}
+        for own in ({"mask": IMAGES[1]}, {"segmentation": "[[0,0,5,0,5,5]]"})
+    ]
+    (member,) = members.select("refcoco", "train").read(write_records(tmp_path / "a.tfrecord", records))
+    assert stored(member.rows) == [*IMAGES[:2], IMAGES[0]]
+    assert json.loads(member.rows.cells(1)["segmentation"]) == [[0, 0, 5, 0, 5, 5]]
 
 
 def flipped(data, at):
@@ -115,6 +130,8 @@ def test_bad_records_are_bad_rows(tmp_path):
         "3: the record is no tf.train.Example or SequenceEx",
     ]
     assert rows.lines.tolist() == [4, 5]
+    write_cleaned(rows, [1, 2, 3, 4], tmp_path / "elsewhere/clean.csv")
+    assert stored(read_images(tmp_path / "elsewhere/clean.csv", split="train")) == IMAGES[:1]
     with pytest.raises(MediaError, match=r"a.tfrecord/4/.* is empty"):
         media.read_image(rows.files(0)[0][1])
 
@@ -145,12 +162,12 @@ def test_dmvr(tmp_path, caplog, context, steps, fps, rate, warns):
 
 
 def test_dmvr_clips_give_the_batches_of_frame_folders_also_from_tars_caches_and_exports(tmp_path):
-    clips, members = [frames(5, seed) for seed in range(2)], {}
+    clips, packed = [frames(5, seed) for seed in range(2)], {}
     for number, images in enumerate(clips):
-        members |= {f"{number}/c/img_{at:05}.jpg": image for at, image in enumerate(images, 1)}
-        members[f"{number}/c.json"] = f'{{"id": "{number}/c"}}'
-    for name in filter(lambda name: name.endswith(".jpg"), members):
-        write(tmp_path, f"loose/{name}", members[name])
+        packed |= {f"{number}/c/img_{at:05}.jpg": image for at, image in enumerate(images, 1)}
+        packed[f"{number}/c.json"] = f'{{"id": "{number}/c"}}'
+    for name in filter(lambda name: name.endswith(".jpg"), packed):
+        write(tmp_path, f"loose/{name}", packed[name])
     records = (example({"id": f"{n}/c", "clip/label/index": n}, {"image/encoded": x}) for n, x in enumerate(clips))
     path = write_records(tmp_path / "a.tfrecord", records)
     small = ["FRAMES = 2", "SHORT_SIDE = 16", "CROP_SIZE = 12"]
@@ -161,7 +178,7 @@ def test_dmvr_clips_give_the_batches_of_frame_folders_also_from_tars_caches_and_
     expected = batches(manifest=tmp_path / "loose")
     assert expected[0]["valid"].all()
     assert_same_batches(batches(manifest=path), expected)
-    assert_same_batches(batches(manifest=write_tar(tmp_path, "a.tar", members)), expected)
+    assert_same_batches(batches(manifest=write_tar(tmp_path, "a.tar", packed)), expected)
     for job in ("cache", "export"):
         assert command(job, "kinetics", "--manifest", path, "--split=val", "--out", tmp_path / job, bindings=small) == 0
     assert_same_batches(batches(cache_dir=tmp_path / "cache"), expected)

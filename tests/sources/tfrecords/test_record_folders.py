@@ -8,6 +8,7 @@ import tensorflow_datasets as tfds
 
 from mmpre import media
 from mmpre.errors import ConfigError, ManifestError
+from mmpre.sources.cleaning import write_cleaned
 from mmpre.sources.clips import read_audio_files, read_clips, read_images
 from tests.tfrecord_samples import frames, prepare_tfds, write_records
 
@@ -54,6 +55,15 @@ def test_images_video_and_audio(folder):
     np.testing.assert_array_equal(media.read_audio(speech, 8000), AUDIO[3] / 2**15)
     with pytest.raises(ManifestError, match=r"no rows in the split 'validation', only in \['test', 'train'\]"):
         read_images(folder, split="validation")
+
+
+def test_a_pattern_and_a_cleaned_copy_keep_the_schema(folder, tmp_path):
+    assert read_images(folder / "*-test.*", split="validation").class_names == ("dog", "cat")
+    rows = read_audio_files(folder, split="train")
+    write_cleaned(rows, rows.lines[:2], tmp_path / "clean.jsonl")
+    cleaned = read_audio_files(tmp_path / "clean.jsonl", split="train")
+    np.testing.assert_array_equal([media.read_audio(file, 8000) for file in files(cleaned)], AUDIO[2:3] / 2**15)
+    assert cleaned.class_names == ("dog", "cat")
 
 
 def test_a_shard_that_is_cut_or_missing_spoils_only_its_split(tmp_path):

@@ -4,6 +4,7 @@ from scipy.io import wavfile
 
 from mmpre import media
 from mmpre.errors import ManifestError
+from mmpre.sources.cleaning import write_cleaned
 from mmpre.sources.clips import read_clips, read_images
 from tests.manifest_samples import write, write_tar
 from tests.tfrecord_samples import frames
@@ -38,6 +39,8 @@ def test_folders_of_frames_with_splits_and_classes_or_named_by_a_list(tmp_path):
     assert (rows.columns["id"].tolist(), rows.columns["label"].tolist()) == (["s.tar/val/dog/z"], [1])
     assert_frames(rows, 0)
     assert_frames(read_clips(write(tmp_path, "a.txt", "s.tar/train/cat/y 3 0\n"), split="train"), 0)
+    write_cleaned(rows, [1], tmp_path / "clean.csv")
+    assert_frames(read_clips(tmp_path / "clean.csv", split="train"), 0)
     assert len(read_images(tar, split="train")) == 9
     with pytest.raises(ManifestError, match="has no media file 'train/cat/w'"):
         read_clips(write(tmp_path, "b.txt", "s.tar/train/cat/w 3 0\n"), split="train")
