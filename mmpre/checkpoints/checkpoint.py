@@ -1,5 +1,6 @@
 """A checkpoint's JSON files, read as transformers reads them."""
 
+import collections
 import json
 import os
 import re
@@ -109,6 +110,15 @@ class Checkpoint:
         """Refuses the first setting, of the parts that were asked for, that was neither read nor ignored."""
         for settings in self._settings.values():
             settings.check_all_read()
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each of the model's classes. Some names may repeat, and those then end in their id."""
+        if not (listed := self.config.get("id2label")):
+            raise ConfigError(f"{self.name} has no id2label in its config.json. Give `labels` a class list instead.")
+        names = [str(listed[key]) for key in sorted(listed, key=int)]
+        uses = collections.Counter(names)
+        return [name if uses[name] == 1 else f"{name} {number}" for number, name in enumerate(names)]
 
     @property
     def has_processor(self) -> bool:

@@ -17,7 +17,7 @@ _USE_A_FOLDER = "or name a folder that `save_pretrained` wrote, as hf:FOLDER."
 
 def is_checkpoint(recipe: object) -> bool:
     """Says whether a recipe's name is `hf:` and a name or folder."""
-    return isinstance(recipe, str) and recipe.startswith(PREFIX)
+    return isinstance(recipe, str) and recipe.startswith(PREFIX) and not recipe.startswith("hf://")
 
 
 def absolute(name: str, beside: str = "") -> str:

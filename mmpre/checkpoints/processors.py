@@ -24,7 +24,7 @@ class ParityRow:
     Attributes:
         cells: Its columns, as the recipe's source gives them.
         files: For each column that names media, what `mmpre.media` opens.
-        example: What the recipe made of it in evaluation, without a batch axis.
+        example: What the recipe made of it in evaluation, without a batch axis. `KEY_frames` numbers a video's frames.
         macro: Returns the value of one of the recipe's macros.
     """
 
@@ -55,10 +55,11 @@ class Processor:
     model_types: Sequence[str] = ()
 
 
-def gin_text(recipe: str, bindings: Mapping[str, Any], *statements: str) -> str:
-    """Returns a gin file: a built-in recipe, then these values, then any statements that are gin already."""
+def gin_text(recipe: str | Sequence[str], bindings: Mapping[str, Any], *statements: str) -> str:
+    """Returns a gin file: one or more built-in files, then these values, then statements that are gin already."""
     values = (f"{name} = {value!r}" for name, value in bindings.items())
-    return "\n".join([f"include '{recipe}.gin'", *values, *statements, ""])
+    includes = (f"include '{name}.gin'" for name in ([recipe] if isinstance(recipe, str) else recipe))
+    return "\n".join([*includes, *values, *statements, ""])
 
 
 def processor_for(checkpoint: Checkpoint) -> Processor:

@@ -16,6 +16,7 @@ import seqio
 
 from mmpre import storage
 from mmpre.checkpoints import hub
+from mmpre.checkpoints.checkpoint import Checkpoint
 from mmpre.core import gin_tables
 from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, suggest
@@ -107,7 +108,7 @@ class Selection:
             _check_keys(macro.lower(), given, self.recipes)
             value = _own(macro.lower(), given, [member])
             values.append(_own(macro, config.macro(macro), config.member[::-1]) if value is None else value)
-        return values
+        return [*values[:2], Checkpoint(values[2]).class_names if hub.is_checkpoint(values[2]) else values[2]]
 
     def read(self, manifest: Any = None, root: Any = None, labels: Any = None, cache_dir: Any = None) -> list[Member]:
         """Reads every member's manifest, or else its cache."""

@@ -195,12 +195,16 @@ def _windows(values: Mapping[str, Any]) -> Windows | None:
     return None if seconds is None else Windows(seconds, seconds if stride is None else stride)
 
 
+def _flattened(listed: Any) -> list[Any]:
+    """A macro in a list of steps may stand for several."""
+    return [step for entry in listed for step in _flattened(entry)] if isinstance(listed, list | tuple) else [listed]
+
+
 def _bind_steps(values: Mapping[str, Any], split: str) -> dict[str, tuple[Any, ...]]:
     steps: dict[str, list[Any]] = {stage: [] for stage in STAGES}
     seen: collections.Counter[str] = collections.Counter()
     for stage in STAGES:
-        listed = values[stage] if isinstance(values[stage], list | tuple) else [values[stage]]
-        for entry in filter(None, listed):
+        for entry in filter(None, _flattened(values[stage])):
             if not callable(entry):
                 raise ConfigError(f"recipe.{stage} holds {entry!r}. List steps as references, such as @name.")
             own_stage = getattr(entry, "mmpre_stage", None)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from mmpre.jobs.demo import scenes
 from mmpre.jobs.demo.entries import Demo, Files
-from mmpre.jobs.demo.scenes import COLORS, PLACES, SHAPES, SPLITS, fill, image_size, things_in
+from mmpre.jobs.demo.scenes import PLACES, SPLITS, fill, image_size, things_in
 
 
 def _mask_path(number: int) -> str:
@@ -29,18 +29,11 @@ def _reference(number: int) -> dict[str, Any]:
     return {"mask": _mask_path(number), "sentence": [f"the {thing.color} {thing.shape}", f"the {thing.shape} {place}"]}
 
 
-def _merges() -> str:
-    """Returns merges in CLIP's format that build each of the sentences' words from its end, into one token."""
-    words = sorted({*SHAPES, *COLORS, *" ".join(PLACES).split()})
-    pairs = (f"{word[start]} {word[start + 1 :]}</w>\n" for word in words for start in reversed(range(len(word) - 1)))
-    return "".join(dict.fromkeys(pairs))
-
-
 _FILES: Files = {
     **scenes.image_files(),
     **{_mask_path(number): functools.partial(_mask, number) for number in range(len(SPLITS))},
     "referring.jsonl": functools.partial(scenes.json_lines, _reference),
-    "clip_merges.txt": _merges,
+    "clip_merges.txt": scenes.clip_merges,
 }
 
 DEMOS = [Demo("refcoco", "referring.jsonl", _FILES, {"TOKENIZER": "clip-{}/clip_merges.txt"})]

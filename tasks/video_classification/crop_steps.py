@@ -132,6 +132,15 @@ def cut_test_crops(example: Example, *, size: int = 224, crops: int = 3, key: st
     return {**example, key: cropping.spread_crops(views, size, crops, error_of(example))}
 
 
+@step("tensor", only="training")
+def drop_repeat_axis(example: Example, *, key: str = "video") -> Example:
+    """Turns the one clip that `finish_crops` made, [1, ...], into [...], so that all splits have the same shapes."""
+    video = example[key]
+    if video.shape.rank != 5 or video.shape[0] != 1:
+        raise ConfigError(f"It takes one repeat from finish_crops, but `{key}` has the shape {video.shape}.")
+    return {**example, key: tf.squeeze(video, 0)}
+
+
 @step("batch", only="training")
 def flatten_repeats(batch: Example) -> Example:
     """Turns `video` [B, R, ...] into [B * R, ...], and repeats the other features. A row's clips are neighbours."""

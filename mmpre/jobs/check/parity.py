@@ -85,6 +85,7 @@ def compare(request: Request, checkpoint: Checkpoint, bad_lines: Collection[int]
     """Runs the evaluation steps and the installed processor on good rows from all over the split."""
     rows = request.member.rows
     recipe = Recipe.resolve(Config((), [request.config]), "test" if request.split == "test" else "validation")
+    recipe = dataclasses.replace(recipe, outputs=(*recipe.outputs, "*_frames"))  # Which frames of a video it took.
     good = np.flatnonzero(~np.isin(rows.lines, list(bad_lines)))
     chosen = good[np.linspace(0, len(good) - 1, min(_ROWS, len(good))).astype(int)]
     found = collections.defaultdict(list)

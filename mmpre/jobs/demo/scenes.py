@@ -136,3 +136,10 @@ def json_lines(fields: Callable[[int], dict[str, Any]]) -> str:
     """Returns a manifest of the images, with these further fields for each by its number."""
     rows = ({"path": image_path(number), "split": split, **fields(number)} for number, split in enumerate(SPLITS))
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def clip_merges() -> str:
+    """Returns merges in CLIP's format that build each word for a shape, colour or place into one token."""
+    words = sorted({*SHAPES, *COLORS, *" ".join(PLACES).split()})
+    pairs = (f"{word[start]} {word[start + 1 :]}</w>\n" for word in words for start in reversed(range(len(word) - 1)))
+    return "".join(dict.fromkeys(pairs))

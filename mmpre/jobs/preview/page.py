@@ -107,9 +107,10 @@ def _chips(slot: Slot, shown: set[str]) -> Html:
     row, rows = int(slot.features["row"]), slot.member.rows
     texts = {f"manifest {rows.layout.unit}": str(rows.lines[row]), "row": str(row)}
     for key, values in sorted(slot.features.items()):
-        if key == "label" and np.ndim(values) == 0 and isinstance(values, np.integer):
+        is_label = slot.info(key).modality == "label"
+        if is_label and np.ndim(values) == 0 and isinstance(values, np.integer):
             texts[key] = "none" if values < 0 else slot.class_name(int(values))
-        elif key == "label" and slot.has_classes and np.ndim(values) == 1 and values.dtype.kind == "f":
+        elif is_label and slot.has_classes and np.ndim(values) == 1 and values.dtype.kind == "f":
             texts[key] = ", ".join(map(slot.class_name, np.flatnonzero(values > 0).tolist())) or "none"
         elif (
             key not in shown

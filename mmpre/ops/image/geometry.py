@@ -29,10 +29,10 @@ def short_side_size(size: Any, short_side: Any) -> tf.Tensor:
     return tf.cast(divide(as_float64(short_side)[..., None] * size, short), tf.int32)
 
 
-def center_corner(size: Any, crop_size: Any) -> tf.Tensor:
-    """Returns (top, left) of a central crop, rounding half to even. It is 0 on a side that is too short."""
+def center_corner(size: Any, crop_size: Any, *, rounding: str = "even") -> tf.Tensor:
+    """Returns (top, left) of a central crop, rounding half to "even" or "down". It is 0 on a side that is too short."""
     slack = tf.maximum(tf.cast(size, tf.float64) - tf.cast(crop_size, tf.float64), 0)
-    return tf.cast(tf.round(slack / 2), tf.int32)
+    return tf.cast(tf.round(slack / 2) if rounding == "even" else slack // 2, tf.int32)
 
 
 def random_corner(size: Any, crop_size: Any, seed: Any) -> tf.Tensor:

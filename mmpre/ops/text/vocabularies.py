@@ -63,10 +63,12 @@ class KernelVocabulary(seqio.Vocabulary):
     Attributes:
         description: The text from which `vocabulary_from` builds this vocabulary, in any process.
         fingerprint: A digest of the file contents and options that decide its ids, wherever the files lie.
+        pretrained: The tokenizer of transformers that it wraps, if any.
     """
 
     description: str
     fingerprint: str
+    pretrained: Any = None
 
     @property
     def unk_id(self) -> None:
@@ -246,7 +248,7 @@ class _HuggingFace(_AddedTokens):
 
         with hub.quiet():
             self._model = transformers.AutoTokenizer.from_pretrained(name, cache_dir=cache, trust_remote_code=False)
-        self._ids = self._model.get_vocab()
+        self.pretrained, self._ids = self._model, self._model.get_vocab()
         if len(self._ids) <= len(self._model.get_added_vocab()):  # What transformers makes of a folder without one.
             raise ValueError("no vocabulary file was found there")
         size = len(self._model) - sum(token in self._ids for token in IMAGE_TOKENS)

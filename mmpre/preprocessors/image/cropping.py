@@ -15,10 +15,10 @@ from mmpre.ops.image.geometry import height_and_width
 from mmpre.ops.video import resized_crop
 
 
-def place_crop(plan: PixelPlan, height: Any, width: Any, seed: tf.Tensor | None) -> Example:
+def place_crop(plan: PixelPlan, height: Any, width: Any, seed: tf.Tensor | None, rounding: str = "even") -> Example:
     """Plans a crop of this size: at a random place if there is a `seed`, and else in the centre."""
     if seed is None:
-        corner = geometry.center_corner(plan.size, [height, width])
+        corner = geometry.center_corner(plan.size, [height, width], rounding=rounding)
     else:
         corner = geometry.random_corner(plan.size, [height, width], seed)
     return plan.crop(corner[0], corner[1], height, width)
@@ -51,11 +51,16 @@ def crop_frames(
     training: bool,
     size: int | Sequence[int] = 224,
     random: bool | None = None,
+    rounding: str = "even",
     key: str = "video",
 ) -> Example:
-    """Plans one crop for all frames: central, or at a `random` place, which by default it is in training."""
+    """Plans one crop for all frames: central, or at a `random` place, which by default it is in training.
+
+    Where the centre lies between two pixels, torchvision rounds to the "even" one, and transformers rounds "down".
+    """
+    check_choice("rounding", rounding, ("even", "down"))
     is_random = training if random is None else random
-    return place_crop(pixel_plan(example, key), *height_and_width(size), seed if is_random else None)
+    return place_crop(pixel_plan(example, key), *height_and_width(size), seed if is_random else None, rounding)
 
 
 @step("plan", only="training")

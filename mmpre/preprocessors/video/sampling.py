@@ -58,11 +58,18 @@ def sample_segments(
 
 @step("plan")
 def sample_sparse(
-    example: Example, *, seed: tf.Tensor, split: str, length: int = 16, views: int = 4, key: str = "video"
+    example: Example,
+    *,
+    seed: tf.Tensor,
+    split: str,
+    length: int = 16,
+    views: int = 4,
+    random: bool = True,
+    key: str = "video",
 ) -> Example:
-    """Takes a frame from each of `length` spans that cover the video: a random one in training, else the middle one."""
+    """Takes a frame from each of `length` spans that cover the video: the middle one, or a `random` one in training."""
     plan, count = _unsampled(VideoPlan(example, key), split, length, views)
-    if split == "train":
+    if split == "train" and random:
         return _keep(plan, sampling.random_sparse(count, length, seeds.uniform(seed, shape=[length])))
     if split == "test":
         return _keep(plan, sampling.sparse_views(count, length, views))
@@ -78,12 +85,13 @@ def sample_dense(
     length: int = 16,
     stride: int = 4,
     views: int = 4,
+    random: bool = True,
     key: str = "video",
 ) -> Example:
-    """Takes `length` frames from a window of `length * stride`: a random one in training, else the middle one."""
+    """Takes `length` frames from a window of `length * stride`: the middle one, or a `random` one in training."""
     check_counts(stride=stride)
     plan, count = _unsampled(VideoPlan(example, key), split, length, views)
-    if split == "train":
+    if split == "train" and random:
         return _keep(plan, sampling.random_dense(count, length, stride, seeds.uniform(seed, shape=[1])))
     if split == "test":
         return _keep(plan, sampling.dense_views(count, length, stride, views))

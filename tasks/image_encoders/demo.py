@@ -1,0 +1,29 @@
+"""The family's part of `mmpre demo`: a class and two captions for each image."""
+
+import functools
+from typing import Any
+
+from mmpre.jobs.demo import scenes
+from mmpre.jobs.demo.entries import Demo, Files
+
+
+def _label(number: int) -> dict[str, Any]:
+    return {"label": f"{scenes.things_in(number)[0].shape} on the left"}
+
+
+def _captions(number: int) -> dict[str, Any]:
+    first, *others = (f"a {thing.color} {thing.shape}" for thing in scenes.things_in(number))
+    return {"caption": [f"{first} beside {' and '.join(others)}", f"{first} on the left"]}
+
+
+_CLASSES: Files = {**scenes.image_files(), "image_classes.jsonl": functools.partial(scenes.json_lines, _label)}
+_PAIRS: Files = {
+    **scenes.image_files(),
+    "image_captions.jsonl": functools.partial(scenes.json_lines, _captions),
+    "clip_merges.txt": scenes.clip_merges,
+}
+
+DEMOS = [
+    Demo("image_classification", "image_classes.jsonl", _CLASSES),
+    Demo("image_text", "image_captions.jsonl", _PAIRS, {"TOKENIZER": "clip-{}/clip_merges.txt"}),
+]
