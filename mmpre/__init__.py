@@ -19,6 +19,7 @@ _PUBLIC = {
     "pipeline.members": ["mixture"],
     "pipeline.recipe": ["recipe"],
     "pipeline.stream": ["Stream"],
+    "pipeline.transforms": ["transform"],
     "preprocessors.readers": ["source"],
 }
 _PACKAGES = ("media", "metrics", "ops", "preprocessors", "torch")

@@ -44,6 +44,15 @@ class Program:
     def __call__(self, dataset: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
         return maps.apply(self.parts, dataset, parallel)
 
+    def apply_to(self, example: Example) -> Example:
+        """Returns one example after the steps and `finishes`. Only a plain seqio preprocessor needs a dataset."""
+        for part in self.parts:
+            if isinstance(part, maps.Traced):
+                example = part.function(example)
+            else:
+                example = part(tf.data.Dataset.from_tensors(example)).get_single_element()
+        return functools.reduce(apply_finish, self.finishes, example)
+
     def finish(self, examples: tf.data.Dataset, parallel: int) -> tf.data.Dataset:
         """Applies `finishes` to each example, for uses that never stack a batch."""
         if not self.finishes:

@@ -61,6 +61,7 @@ def source(function: Any = None, *, video: Names = (), audio: Names = (), image:
         functools.update_wrapper(read, function)
         del read.__dict__["__wrapped__"]  # Gin would look there for the parameters.
         read.__dict__["__signature__"] = inspect.Signature([*usual.values(), *own])
+        read.__dict__["mmpre_media"] = media
         steps.source(read, function)
         return function
 

@@ -14,7 +14,7 @@ _FRAMES = 4
 _FILES = (
     "video/R6llTwEh07w.mp4",
     "video/v_SoccerJuggling_g23_c01.avi",
-    "video/nasa_13013.mp4",
+    "video/WUzgd7C1pWA.mp4",
     "video/flipping_a_pancake.mkv",
     "awkward/100427.webm",
     "awkward/phone clip (1) é.mov",
