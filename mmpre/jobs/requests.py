@@ -12,6 +12,8 @@ from mmpre.pipeline.config import Config
 from mmpre.pipeline.feed import Member
 from mmpre.pipeline.members import Selection, import_tasks, select, task_name
 from mmpre.pipeline.recipe import Recipe
+from mmpre.sources.columnar import in_memory
+from mmpre.sources.formats import naming
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Request:
         recipe: str,
         split: str,
         *,
-        manifest: str | None = None,
+        manifest: Any = None,
         root: str | None = None,
         labels: Any = None,
         bindings: Sequence[str] = (),
@@ -53,6 +55,7 @@ class Request:
         on_error: str | None = None,
     ) -> "Request":
         """Checks the recipe, without reading any data. The arguments are those of `mmpre.load`."""
+        manifest = naming.named(manifest)
         selection = select(recipe, split, manifest=manifest, bindings=bindings)
         if "" not in selection.recipes:
             members = ", ".join(selection.recipes)
@@ -66,11 +69,12 @@ class Request:
         cls, selection: Selection, member: str, task: str, *data: Any, modules: Sequence[str], seed: int, on_error: Any
     ) -> "Request":
         """Returns the request for one member of a selection. `data` are the arguments manifest, root and labels."""
-        own, values = selection.recipes[member], selection.data(member, *data)
-        manifest, root, labels = (storage.absolute(value) if isinstance(value, str) else value for value in values)
+        own, (manifest, *values) = selection.recipes[member], selection.data(member, *data)
+        root, labels = (storage.absolute(value) if isinstance(value, str) else value for value in values)
         if manifest is None:
             whose = f" for the member {member!r}" if member else ""
             raise ConfigError(f"There is no manifest{whose}. Pass --manifest, or set the gin macro MANIFEST.")
+        manifest = naming.absolute_name(manifest)
         return cls(task, own.config.text, tuple(modules), own.split, manifest, root, labels, seed, on_error)
 
     def mixed(self, member: Member) -> "Request":
@@ -89,9 +93,14 @@ class Request:
             rows = dataclasses.replace(rows, table=rows.table.cast(self.columns[0], safe=False), shapes=self.columns[1])
         return Member(rows, recipe, self.name)
 
+    def lasting_data(self) -> dict[str, Any]:
+        """Returns `manifest`, `root` and `labels` for a later run. Rows in memory do not last, so they are None."""
+        manifest = None if self.manifest.endswith(in_memory.SUFFIX) else self.manifest
+        return {"manifest": manifest, "root": self.root, "labels": self.labels}
+
     def job_text(self, job: str, **settings: Any) -> str:
         """Returns the gin file that runs a job on this request again. A mixture has one file for all its members."""
-        data = {name: getattr(self, name) for name in ("split", "manifest", "root", "labels", "seed", "on_error")}
+        data = {"split": self.split, "seed": self.seed, "on_error": self.on_error, **self.lasting_data()}
         config = self.member.recipe.config
         return config.job_text(
             job, {} if self.name else data | settings, self.modules, macros={"KEEP": config.macro("KEEP")}

@@ -92,7 +92,8 @@ def test_molmos_helpers_have_their_original_names(tmp_path):
 
 def test_a_recipe_under_dynamic_registration(tmp_path):
     (tmp_path / "dynamic.gin").write_text(
-        f"{DYNAMIC}from tests import toy\nmmpre.recipe.source = @steps.read_clips\nmmpre.recipe.plan = [@toy.toy_draw]\n"
+        f"{DYNAMIC}from tests import toy\nmmpre.recipe.source = @steps.read_clips\n"
+        "mmpre.recipe.plan = [@toy.toy_draw]\n"
         "mmpre.recipe.decode = @toy.toy_decode\nmmpre.recipe.outputs = ['draw', 'large']\n"
         f"toy.toy_draw.scale = 2\nmmpre.export.out = '{tmp_path / 'out'}'\n"
         f"MANIFEST = '{toy.write_manifest(tmp_path, 4)}'"

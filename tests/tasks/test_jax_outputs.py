@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mmpre
-from mmpre.jobs.demo import demo_data
+from mmpre import families
 from tests.clips import TINY_AV, assert_same_batches, write_clips
 
 VIDEO = ["finish_video.dtype = 'bfloat16'", "finish_video.layout = 'thwc'"]
@@ -64,7 +64,8 @@ def test_the_torch_loader_gives_torchs_bfloat16(clips, compact):
     ],
 )
 def test_the_other_families(tmp_path, recipe, manifest, key, bindings):
-    (tmp_path / manifest).write_bytes(demo_data.files()[manifest]())
+    demo = next(each for each in families.collect("demo", "DEMOS") if each.manifest == manifest)
+    (tmp_path / manifest).write_text(demo.files[manifest]())
     if recipe in ("refcoco", "molmo"):
         bindings = [*bindings, f"TOKENIZER = '{mmpre.ops.write_byte_tokenizer(str(tmp_path / 'bytes.json'))}'"]
     for split in ("train", "test"):

@@ -23,6 +23,7 @@ from mmpre.pipeline import exports
 from mmpre.pipeline.members import Selection, foreign_mixture, select, task_name, whole_config
 from mmpre.pipeline.recipe import as_names
 from mmpre.records.shards import ShardSet, write_text
+from mmpre.sources.formats import naming
 from mmpre.sources.rows import canonical_split
 
 Settings = dict[str, Any]
@@ -94,6 +95,7 @@ def _settings(kind: str, given: Mapping[str, Any]) -> Settings:
     if bound.get("recipe") not in (None, recipe):  # The file only lays its own bindings over that recipe.
         recipe, bindings = bound["recipe"], [f"include {recipe!r}", *bindings]
     settings = defaults | bound | dict(given)
+    settings["manifest"] = naming.named(settings["manifest"])
     if keep := as_names("keep", settings["keep"] or ()):
         bindings.append(f"KEEP = {keep!r}")
     modules += as_names("module_import", bound.get("module_import", ()))
@@ -139,8 +141,9 @@ def _describe_mixture(
     description = {"version": exports.MIXTURE_VERSION, "rates": dict(zip(requests, map(float, rates), strict=True))}
     write_text(storage.join(out, exports.MIXTURE_FILE), json.dumps(description, indent=1) + "\n")
     job = {key: settings[key] for key in ("split", "seed", "on_error")} | options | {"out": out}
+    data = {name: request.lasting_data() for name, request in requests.items()}
     for key in ("manifest", "root", "labels"):
-        job[key] = {name: value for name, each in requests.items() if (value := getattr(each, key)) is not None} or None
+        job[key] = {name: own[key] for name, own in data.items() if own[key] is not None} or None
     job |= {"recipe": settings["recipe"]} if foreign_mixture(settings["recipe"]) else {}
     modules: Sequence[str] = settings["module_import"]
     config = whole_config(settings["recipe"], settings["bindings"])

@@ -1,11 +1,8 @@
 """A recipe's manifest as a seqio DataSource, and its rows as seqio's cache script and test helpers need them."""
 
-import base64
-import contextlib
 import dataclasses
 import json
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -21,6 +18,7 @@ from mmpre.pipeline.adapters.seqio_examples import Reading
 from mmpre.pipeline.bad_rows import Monitor
 from mmpre.pipeline.members import Selection, known_sizes
 from mmpre.pipeline.program import without_autograph
+from mmpre.sources.formats import naming
 from mmpre.sources.problems import EmptySplitError
 from mmpre.sources.rows import SPLITS, canonical_split
 
@@ -120,11 +118,10 @@ class _Splits(Sequence[str]):
             return True
         if not self._is_named(split):
             return not cached and not any(map(self._is_named, SPLITS))
-        with contextlib.suppress(Error):  # Any other fault is for `get_dataset` to report.
-            try:
-                self._task.members(split)
-            except EmptySplitError:
-                return False
+        try:
+            self._task.members(split)
+        except Error as error:  # Any other fault is for `get_dataset` to report.
+            return not isinstance(error, EmptySplitError)
         return True
 
     def _is_named(self, split: str) -> bool:
@@ -169,21 +166,16 @@ def injected_members(selection: Selection, rows: tf.data.Dataset) -> list[feed.M
     """Reads the rows that seqio's test helpers inject, as the recipe's source reads those of a manifest."""
     name, recipe = next(iter(selection.recipes.items()))
     _, root, labels = selection.data(name)
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "injected.jsonl")
-        with open(path, "w", encoding="utf-8") as file:
-            file.writelines(json.dumps(tf.nest.map_structure(_plain, row)) + "\n" for row in rows.as_numpy_iterator())
-        read = recipe.read_rows(path, root=root or os.getcwd(), labels=labels)
+    manifest = naming.manifest_name([tf.nest.map_structure(_plain, row) for row in rows.as_numpy_iterator()])
+    read = recipe.read_rows(manifest, root=root or os.getcwd(), labels=labels)
     return [feed.Member(dataclasses.replace(read, manifest="the injected rows"), recipe, name)]
 
 
 def _plain(value: Any) -> Any:
-    """Returns a feature as JSON data. Encoded media become data URIs."""
+    """Returns a feature as Python data. Text becomes str, and encoded media stay bytes."""
     if isinstance(value, np.ndarray) and value.ndim:
         return [_plain(item) for item in value]
     if isinstance(value, np.floating):
         return float(str(value))  # The number that was written, not its nearest float32.
     value = value.item() if isinstance(value, np.generic | np.ndarray) else value
-    if isinstance(value, bytes):
-        return f"data:;base64,{base64.b64encode(value).decode()}" if b"\0" in value else os.fsdecode(value)
-    return value
+    return os.fsdecode(value) if isinstance(value, bytes) and b"\0" not in value else value

@@ -44,6 +44,11 @@ def test_flags_and_arguments_beat_the_file(job, tmp_path, capsys):
     assert "Pass --out, or set export.out" in capsys.readouterr().err
 
 
+def test_rows_in_memory_are_exported(job, tmp_path):
+    (batch,) = mmpre.read(mmpre.export(job, manifest=[{"path": "x.mp4"}, {"path": "y.mp4"}]), 2)
+    assert batch["id"].tolist() == ["x.mp4", "y.mp4"]
+
+
 def test_a_cache_runs_from_gin_and_from_its_saved_file(job, tmp_path):
     assert run("cache", job) == 0
     written = shard_bytes(tmp_path / "cache/job")

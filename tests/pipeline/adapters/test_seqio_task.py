@@ -171,9 +171,9 @@ def test_seqios_test_helpers_use_the_injected_rows(task, folder, clips):
     assert example["inputs"].tolist() == [1, 2] and scores == {"seen": [[7], 7]}
 
     gin.parse_config(TINY_KINETICS)
-    row = {"path": str(clips.parent / "clip1.mp4"), "label": 1}
+    row = {"path": (clips.parent / "clip1.mp4").read_bytes(), "label": 1}
     example = test_utils.test_preprocessing_single("kinetics", {"validation": row})
-    expected = list(mmpre.load("kinetics", "validation", manifest=clips, bindings=TINY_KINETICS))[0]
+    expected = next(mmpre.load("kinetics", "validation", manifest=clips, bindings=TINY_KINETICS))
     np.testing.assert_array_equal(example["video"], expected["video"][1])
 
 
