@@ -262,7 +262,7 @@ def check_bindings_are_used(bindings: Sequence[str], configs: Mapping[str, Confi
     macros = {each.scopes[-1] for each in references if each.configurable.selector == _MACRO}
     macros |= {*DATA_MACROS, "KEEP"}
     listed = {each.configurable.selector for each in references}
-    registry = _Registry(gin_tables.shared("_REGISTRY"), [])
+    registry: Any = _Registry(gin_tables.shared("_REGISTRY"), [])
     scopes = {scope for each in references for scope in each.scopes} - macros | {*SPLITS, "seqio"}
     scopes |= {name for each in configs.values() for name in each.member}
     for key in _BINDING.findall("\n".join(bindings)):

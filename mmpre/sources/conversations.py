@@ -51,12 +51,12 @@ def read_conversations(
         messages, if an answer's is not 1, and `fault`, a message, if the row needs more than images. It has
         `prompts` if one of those is yet to be chosen; see `unpack`.
     """
-    prompts = list(prompt) if isinstance(prompt, list | tuple) else [prompt]
+    prompts: list[Any] = list(prompt) if isinstance(prompt, list | tuple) else [prompt]
     if not prompts or not all(isinstance(each, str) for each in prompts):
         raise ConfigError(f"read_conversations.prompt must be text or a list of texts, not {show(prompt)}.")
-    prompt = prompts[0] if len(prompts) == 1 else _ANY_PROMPT
+    asked = prompts[0] if len(prompts) == 1 else _ANY_PROMPT
     describe = functools.partial(_describe, training=canonical_split(split) == "train", prompts=prompts)
-    table, found = read_chats(manifest, describe, split=split, root=root, columns=columns, prompt=prompt)
+    table, found = read_chats(manifest, describe, split=split, root=root, columns=columns, prompt=asked)
     if "text" in keep.wanted() and "text" in table.use.headings:
         raise ConfigError(f"{table.manifest}: its column 'text' cannot be kept, as the reader makes one of that name.")
     paths, texts = (objects(row[at] if row else absent for row in found) for at, absent in enumerate(([], "")))

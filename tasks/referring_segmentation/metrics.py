@@ -154,7 +154,7 @@ class OverallIoU(_Sums):
 
 def mask_iou(targets: Sequence[Mapping[str, Any]], scores: Any) -> dict[str, float]:
     """`MaskIoU` as a seqio metric function. `scores` are each example's logits, and `targets` are `mask_target`'s."""
-    batch = {key: [target[key] for target in targets] for key in targets[0]}
+    batch: dict[str, Any] = {key: [target[key] for target in targets] for key in targets[0]}
     return MaskIoU.from_model_output(scores, **batch).compute()
 
 

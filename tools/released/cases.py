@@ -22,7 +22,7 @@ BATCHES = 3  # An epoch has two, so the last shows the next epoch's order and se
 _SPLITS = ("train", "validation", "test")
 _SMALL_AV = ("SHORT_SIDE = 40", "CROP_SIZE = 32", "SEGMENT_FRAMES = 8", "NUM_SEGMENTS = 3")
 _SMALL_CLIPS = ("SHORT_SIDE = 32", "CROP_SIZE = 32", "FRAMES = 4")
-_SMALL_MOLMO = ("SEQUENCE_LENGTH = 256", "crop_layout.crop_size = 48", "crop_layout.patch_size = 4")
+_SMALL_MOLMO: tuple[str, ...] = ("SEQUENCE_LENGTH = 256", "crop_layout.crop_size = 48", "crop_layout.patch_size = 4")
 _SMALL_MOLMO += ("crop_layout.margins = (2, 2)", "crop_layout.max_crops = 4")
 
 # For each recipe: its manifest, the splits that may be compact, and the bindings that shrink it.

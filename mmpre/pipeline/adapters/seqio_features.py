@@ -82,7 +82,7 @@ class _Feature(seqio.ContinuousFeature):
     """Looks its fields up when they are read, since Tasks are registered before gin names the data and tokenizer."""
 
     def __init__(self, current: Callable[[], OutputFeatures], key: str) -> None:
-        vars(self).update(_current=current, _key=key, required=False, add_eos=False)
+        self.__dict__.update(_current=current, _key=key, required=False, add_eos=False)
 
     @property
     def vocabulary(self) -> seqio.Vocabulary:
@@ -106,9 +106,9 @@ class RecipeFeatureConverter(seqio.FeatureConverter):
     Unlike `seqio.PassThroughFeatureConverter`, it works with `seqio.Evaluator`.
     """
 
-    TASK_FEATURES: ClassVar = {}
-    MODEL_FEATURES: ClassVar = {}
-    PACKING_FEATURE_DTYPES: ClassVar = {}
+    TASK_FEATURES: ClassVar[dict[str, Any]] = {}
+    MODEL_FEATURES: ClassVar[dict[str, Any]] = {}
+    PACKING_FEATURE_DTYPES: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, pack: bool = False, **_: Any) -> None:
         if pack:

@@ -153,7 +153,7 @@ def with_media(rows: tf.data.Dataset, members: Sequence[feed.Member], threads: i
         if row == 0:
             facts, details = cache_records.describe(member)
             entry["description"] = {"records": len(member.rows), "facts": facts, "details": details}
-        return np.array(b"".join(pieces), object), json.dumps({**entry, "number": row})
+        return np.array(b"".join(map(bytes, pieces)), object), json.dumps({**entry, "number": row})
 
     def add(row: Example) -> Example:
         media, entry = kernels.call_here("store_row", store, row["row"], returns=[tf.TensorSpec([], tf.string)] * 2)

@@ -56,7 +56,7 @@ def register_task(
     """
     path = os.fspath(recipe or catalog.FOLDER / f"{name}.gin")
     path = hub.absolute(path) if hub.is_checkpoint(path) else os.path.abspath(path)
-    scoring = {"metric_fns": metric_fns, "postprocess_fn": postprocess_fn}
+    scoring: dict[str, Any] = {"metric_fns": metric_fns, "postprocess_fn": postprocess_fn}
     tasks: dict[str, str] = {}
     if recipe:
         import_tasks()  # The file may include a built-in recipe.
@@ -139,11 +139,11 @@ class RecipeTask(seqio.Task):
         for cached in [
             key for key in vars(task) if isinstance(getattr(type(task), key, None), functools.cached_property)
         ]:
-            del vars(task)[cached]
+            delattr(task, cached)
         task._names = [plain.name, *self._names]
         task._set_parts(**{**self._parts, "name": self.name, **parts})
         if {"source", "preprocessors"} & {*parts}:
-            vars(task).pop("recipe_file", None)
+            task.__dict__.pop("recipe_file", None)
         return task
 
     def selection(self, split: str) -> Selection:

@@ -155,10 +155,12 @@ def _regions(files: set[str]) -> list[packs.Region]:
     import psutil
 
     maps = psutil.Process().memory_maps(grouped=False) if files and sys.platform == "linux" else []
-    spans = ((each.path, *(int(end, 16) for end in each.addr.split("-"))) for each in maps if each.path in files)
-    return [
-        packs.Region(path, start, size) for path, start, end in spans if (size := storage.size(path)) <= end - start
-    ]
+    regions = []
+    for each in (each for each in maps if each.path in files):
+        start, end = (int(address, 16) for address in each.addr.split("-"))
+        if (size := storage.size(each.path)) <= end - start:
+            regions.append(packs.Region(each.path, start, size))
+    return regions
 
 
 def matches(manifest: Manifest) -> bool:

@@ -88,7 +88,8 @@ def join(
     read, tables, before, ends = read or manifest.read, [], 0, []
     for each, split in zip(parts, splits, strict=True):
         is_other = bool(split and manifest.split) and split != manifest.split and "split" not in manifest.columns
-        with problems.collect_problems() if problems.is_collecting() else contextlib.nullcontext([]) as found:
+        with contextlib.ExitStack() as stack:
+            found = stack.enter_context(problems.collect_problems()) if problems.is_collecting() else []
             table = read(dataclasses.replace(each, needs_media=manifest.needs_media and not is_other))
             has_own = "split" in table and not names_decide
             table = read(each) if is_other and has_own and table.layout.format == "columnar" else table

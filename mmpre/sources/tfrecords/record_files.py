@@ -119,9 +119,11 @@ def _spans(index: Index, cell: Any, tag: str, given: Any, *, as_clips: bool) -> 
         return None
     given = given if isinstance(given, str) else ""
     if "range" in cell:
-        return Span(index.data, *cell["range"], tag, given)
+        start, size = cell["range"]
+        return Span(index.data, start, size, tag, given)
     if as_clips:
-        return Span(index.path, *cell["directory"], tag, given, frame_sequences.PREFIX)
+        start, size = cell["directory"]
+        return Span(index.path, start, size, tag, given, frame_sequences.PREFIX)
     frames = json.loads(storage.read_bytes(index.path, *cell["directory"]))["frames"]
     spans = [Span(index.data, start, size, tag, "") for start, size in frames]
     return spans[0] if len(spans) == 1 else spans

@@ -42,7 +42,8 @@ def find_clips(members: Sequence[Member]) -> dict[str, FrameClip]:
         if stem and kind and not member.name.startswith("__MACOSX/"):
             samples[member.name[: -len(kind) - 1]][kind.lower()] = member
     videos = {key for key, sample in samples.items() if any(f".{kind}".endswith(VIDEO_SUFFIXES) for kind in sample)}
-    frames, folders = collections.defaultdict(list), set()
+    frames: dict[str, list[Member]] = collections.defaultdict(list)
+    folders = set()
     for key, sample in samples.items():
         images = {kind: member for kind, member in sample.items() if f".{kind}".endswith(IMAGE_SUFFIXES)}
         if key in videos or not images:

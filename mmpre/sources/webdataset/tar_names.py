@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from mmpre import storage
 from mmpre.errors import ManifestError
@@ -47,7 +47,7 @@ def find_files(manifest: str, is_wanted: Callable[[str], bool], wanted: str) -> 
         raise too_many  # braceexpand would list the whole range first.
     try:
         written = list(itertools.islice(braceexpand(pattern, escape=False), _MAX_SHARDS + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise ManifestError(f"{manifest}: has a brace that is not closed. Write it as in s-{{000..009}}.tar.") from None
     if len(written) > _MAX_SHARDS:
         raise too_many

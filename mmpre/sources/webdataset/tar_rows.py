@@ -155,4 +155,7 @@ def _locate(
     files: Sequence[tuple[str, str]], places: np.ndarray, firsts: np.ndarray, row: int, place: int, path: str
 ) -> str:
     file, start, size, checksum = places[firsts[row] + place].tolist()
-    return path if file < 0 else range_locator(*files[file], start, size, checksum, path)
+    if file < 0:
+        return path
+    prefix, tar = files[file]
+    return range_locator(prefix, tar, start, size, checksum, path)
