@@ -1,14 +1,11 @@
 """`mmpre.transform`: a recipe as a function of one row, for deployment."""
 
-import contextlib
 import dataclasses
-import json
+import functools
 import os
-import tempfile
 import threading
 import time
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,20 +16,14 @@ from mmpre.core import kernels
 from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, ManifestError, MediaError
-from mmpre.media import locators
 from mmpre.pipeline import bad_rows, batching, feed, program
 from mmpre.pipeline.handover import to_batch
 from mmpre.pipeline.members import select
 from mmpre.pipeline.order import Slots, batch_seeds, example_seeds
+from mmpre.sources.columnar import lone_row
 from mmpre.sources.rows import Rows
-from mmpre.sources.user_sources import as_rows
 
 Path = str | os.PathLike[str]
-
-_NAME = "<row>"
-_SCHEME = "bytes://"
-_held: dict[str, bytes] = {}  # The media of the calls in progress, by the locators that stand for them.
-locators.register_scheme(_SCHEME, _held.__getitem__)
 
 
 def transform(
@@ -45,9 +36,16 @@ def transform(
     seed: int = 0,
     bindings: str | Sequence[str] | None = (),
 ) -> "Transform":
-    """Returns a function that makes one example with a recipe's own steps. The arguments are those of `mmpre.load`.
+    """Returns a function that makes one example with a recipe's own steps, from a path, bytes or a row.
 
-    Relative paths start from `root`, by default the working folder.
+    Args:
+        recipe: A recipe's name, a gin file or "hf:NAME".
+        split: Whose steps to run.
+        root: What relative paths are joined to; by default the working folder.
+        labels: The class list, for rows that name their class.
+        keep: Further columns of the row, for the steps and the result.
+        seed: Decides what the steps sample.
+        bindings: Gin statements that override the recipe.
     """
     return Transform(recipe, split, root, labels, keep, seed, bindings)
 
@@ -65,42 +63,39 @@ class Transform:
         self._seed, self._lock = seed, threading.Lock()
         self._functions: dict[str, Callable[..., Example]] = {}
 
-    def __call__(self, item: Path | bytes | Mapping[str, Any], *, row: int = 0, epoch: int = 0) -> dict[str, Any]:
+    def __call__(self, item: Any, *, row: int = 0, epoch: int = 0) -> dict[str, Any]:
         """Returns what a batch would hold in this row's slot, as NumPy values.
 
         Args:
-            item: A file's path, its bytes, or a row as in a manifest, in which bytes may stand for any file.
+            item: A file's path, its bytes, a PIL image, uint8 pixels or {"array": ..., "sampling_rate": ...}; or a
+                row as a dict, in which any of those may stand for a file. With a source of your own, it is a row
+                that the source would give.
             row: The row's number. With `epoch` and the seed it decides what the steps sample.
             epoch: See `row`.
 
         Raises:
             DataError: The row or its media cannot be used.
         """
-        with _as_json(item if isinstance(item, Mapping) else {"path": item}) as text:
-            member, started = feed.Member(self._read(text), self._recipe), time.monotonic()
+        with lone_row.holding(item):
+            member, started = feed.Member(self._read(), self._recipe), time.monotonic()
             columns = member.columns(Slots(*np.zeros((4, 1), np.int64)), self._seed)
             columns["row"] = np.array([row], np.int64)
             columns["seed"] = example_seeds(self._seed, np.array([epoch], np.int64), 0, columns["row"])
             with tf.device("CPU:0"), kernels.translated_errors():
                 inputs = {key: tf.constant(column[0], tf.as_dtype(column.dtype)) for key, column in columns.items()}
                 example = to_batch(self._function_for(member, inputs)(inputs), started)
-        if error := example.pop("error")[()]:
-            found = bad_rows.locate(member.rows, 0, Rejection.decode(error))
-            raise MediaError(found.file or _NAME, found.message, found.kind)
+            if error := example.pop("error").item():
+                found = bad_rows.locate(member.rows, 0, Rejection.decode(error))
+                raise MediaError(lone_row.named(found.file or lone_row.NAME), lone_row.named(found.message), found.kind)
+            example["id"] = np.array(lone_row.named(example["id"].item()), object)
         return {key: value[()] if value.ndim == 0 else value for key, value in example.items()} | {"valid": np.True_}
 
-    def _read(self, text: str) -> Rows:
-        """The recipe's own source reads the row, as a manifest of one line. A user's source is taken to have given it."""
-        root, recipe = storage.absolute(self._root or "."), self._recipe
-        if (media := getattr(getattr(recipe.source, "func", None), "mmpre_media", None)) is not None:
-            rows = as_rows([json.loads(text)], _NAME, split=recipe.split, root=root, labels=self._labels, media=media)
-        else:
-            with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
-                print(text, file=file, flush=True)
-                try:
-                    rows = recipe.read_rows(file.name, root=root, labels=self._labels)
-                except ManifestError as error:
-                    raise ManifestError(str(error).replace(f"{file.name}:1", _NAME).replace(file.name, _NAME)) from None
+    def _read(self) -> Rows:
+        recipe = self._recipe
+        try:
+            rows = recipe.read_rows(lone_row.NAME, root=storage.absolute(self._root or "."), labels=self._labels)
+        except ManifestError as error:
+            raise ManifestError(lone_row.named(str(error)).replace(f"{lone_row.NAME}:1", lone_row.NAME)) from None
         if len(rows) != 1:
             raise ConfigError(f"The recipe makes {len(rows)} examples of this row, and a transform makes one.")
         if rows.class_names and self._labels is None and {"label", "labels"} & {*recipe.outputs}:
@@ -113,8 +108,7 @@ class Transform:
         signature = repr([(key, spec.dtype.name, tuple(spec.shape)) for key, spec in specs.items()])
         with self._lock:
             if signature not in self._functions:
-                run = tf.function(self._steps(member), autograph=False)
-                self._functions[signature] = run.get_concrete_function(specs)
+                self._functions[signature] = _as_in_a_dataset(self._steps(member), specs)
             return self._functions[signature]
 
     def _steps(self, member: feed.Member) -> Callable[[Example], Example]:
@@ -136,24 +130,19 @@ class Transform:
         return slot_of if self._recipe.steps["batch"] else example_of
 
 
-@contextlib.contextmanager
-def _as_json(row: Mapping[str, Any]) -> Iterator[str]:
-    """Gives a row as JSON, with a locator for any bytes, which can be read until the block ends."""
-    own: list[str] = []
+def _as_in_a_dataset(steps: Callable[[Example], Example], specs: Mapping[str, Any]) -> Callable[[Example], Example]:
+    """Traces a function. tf.data does not fold constants, which turns x / c into x * (1 / c) and changes last bits."""
+    traced = tf.function(steps, autograph=False).get_concrete_function(specs)
+    config = tf.compat.v1.ConfigProto()
+    rewrites = config.graph_options.rewrite_options
+    rewrites.constant_folding = rewrites.layout_optimizer = rewrites.OFF
+    dtypes = [output.dtype for output in traced.outputs]
+    call = functools.partial(
+        tf.raw_ops.StatefulPartitionedCall, Tout=dtypes, f=traced, config_proto=config.SerializeToString()
+    )
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, bytes | bytearray | memoryview):
-            own.append(f"{_SCHEME}{uuid.uuid4().hex}")
-            _held[own[-1]] = bytes(value)
-            return own[-1]
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim < 3):
-            return value.tolist()
-        raise ConfigError(f"A transform takes paths, the bytes of files, text and numbers, not {type(value).__name__}.")
+    def run(inputs: Example) -> Example:
+        outputs = call(args=[*tf.nest.flatten(inputs), *traced.captured_inputs])
+        return tf.nest.pack_sequence_as(traced.structured_outputs, outputs)
 
-    try:
-        yield json.dumps({key: value for key, value in row.items() if key != "split"}, default=plain)
-    finally:
-        for locator in own:
-            del _held[locator]
+    return run

@@ -11,6 +11,7 @@ from mmpre.core import steps
 from mmpre.errors import ConfigError, ManifestError
 from mmpre.sources.clips import read_audio_files, read_clips, read_images
 from mmpre.sources.coco import read_instances
+from mmpre.sources.columnar import lone_row
 from mmpre.sources.conversations import read_conversations
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.user_sources import as_rows
@@ -50,7 +51,7 @@ def source(function: Any = None, *, video: Names = (), audio: Names = (), image:
             supplied = {"split": split, "root": root, "labels": labels}
             settings |= {key: value for key, value in supplied.items() if key in parameters}
             try:
-                data = function(storage.absolute(name), **settings)
+                data = lone_row.cells() if name == lone_row.NAME else function(storage.absolute(name), **settings)
                 return as_rows(data, name, split=split, root=root, labels=labels, media=media)
             except FileNotFoundError as error:
                 raise ManifestError(f"{error.filename or name}: there is no such file. Check the name.") from error
@@ -61,7 +62,6 @@ def source(function: Any = None, *, video: Names = (), audio: Names = (), image:
         functools.update_wrapper(read, function)
         del read.__dict__["__wrapped__"]  # Gin would look there for the parameters.
         read.__dict__["__signature__"] = inspect.Signature([*usual.values(), *own])
-        read.__dict__["mmpre_media"] = media
         steps.source(read, function)
         return function
 

@@ -50,6 +50,7 @@ class Layout:
         headings: The columns that the reader knows.
         mapped: The pairs of a column and the user's name for it.
         parts: The files that the manifest consists of, if it is not just one. Lines count through all of them.
+        needs_targets: False for the row of a transform, which may lack what only a loss or a metric reads.
     """
 
     format: str = "json"
@@ -63,6 +64,7 @@ class Layout:
     headings: tuple[str, ...] = ()
     mapped: tuple[tuple[str, str], ...] = ()
     parts: tuple[Part, ...] = ()
+    needs_targets: bool = True
 
     def part_of(self, line: int) -> str:
         """Returns "FILE:LINE" in the part that holds a line, or "" if there are no parts."""

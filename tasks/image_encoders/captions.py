@@ -8,7 +8,7 @@ from mmpre.sources.formats import documents
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.labels import Labels
 from mmpre.sources.problems import RowError
-from mmpre.sources.rows import Rows
+from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import with_saved_settings
 from mmpre.sources.table import ColumnMap, Table, as_text, objects
 
@@ -29,7 +29,8 @@ def read_captions(
 
     Args:
         manifest: A general format with `path` and `caption`, which is one text or a list; or COCO's captions, of which
-            those of one image make one row. In place of `caption` it may have `captions` or `text`.
+            those of one image make one row. In place of `caption` it may have `captions` or `text`. Outside
+            training it may list images alone, whose captions are then empty.
         split: The split to keep, if the manifest has a `split` column.
         root: What relative paths are joined to; by default the manifest's folder.
         labels: Refused, as there are no classes.
@@ -58,10 +59,15 @@ def read_captions(
     if "caption" not in table and (other := next((name for name in _OTHER_NAMES if name in table), None)):
         columns = {"caption": other, **(columns or {})}
     table.map_columns(_COLUMNS, columns)
-    table.check_columns(_COLUMNS, columns, required=["path", "caption"])
+    # Outside training, nothing but images is a list to embed. Any further column might be the captions.
+    is_bare = canonical_split(split) != "train" and table.cells.keys() <= {"path", "id", "split"}
+    table.check_columns(_COLUMNS, columns, required=["path"] if is_bare else ["path", "caption"])
     table = table.select(split)
     paths = table.paths()
-    lists = table.map(_captions, table.structured("caption", may_be_text=True), placeholder=[""])
+    if is_bare:
+        lists = objects([""] for _ in paths)
+    else:
+        lists = table.map(_captions, table.structured("caption", may_be_text=True), placeholder=[""])
     return table.rows({"id": table.ids(paths), "path": paths, "caption_list": arrays.from_numpy(lists, depth=1)})
 
 

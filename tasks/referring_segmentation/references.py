@@ -72,9 +72,8 @@ def read_referring(
     if "sentences" in table:
         pairs = zip(table.raw("sentence"), table.cells.pop("sentences"), strict=True)
         table.cells["sentence"] = objects(one or several for one, several in pairs)
-    table.check_columns(
-        _COLUMNS, columns, required=["path", "sentence", *([] if "segmentation" in table else ["mask"])]
-    )
+    needs_mask = table.layout.needs_targets and "segmentation" not in table
+    table.check_columns(_COLUMNS, columns, required=["path", "sentence", *(["mask"] if needs_mask else [])])
     classes = classes_for(table, labels)
     table = _select(table, split, test_split)
     return table.rows(
@@ -233,7 +232,8 @@ def _columns(table: Table) -> dict[str, np.ndarray]:
         table.structured("segmentation"),
     )
     remedy = "Give it a `mask` file or a `segmentation`."
-    table.reject((mask == "") & (segmentation == ""), "bad_annotation", "the row has no mask.", remedy)
+    if table.layout.needs_targets:
+        table.reject((mask == "") & (segmentation == ""), "bad_annotation", "the row has no mask.", remedy)
     return {
         "id": table.ids(paths),
         "path": paths,

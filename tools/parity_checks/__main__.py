@@ -32,7 +32,9 @@ def main() -> int:
     options = parser.parse_args()
     media, (family, _, word) = options.media.resolve(), options.only.partition(":")
     names = [each.name for each in pkgutil.iter_modules(parity_checks.__path__) if each.name.startswith(family)]
-    names = [name for name in names if name not in ("__main__", "ours") and name.endswith("_weights") == options.weights]
+    names = [
+        name for name in names if name not in ("__main__", "ours") and name.endswith("_weights") == options.weights
+    ]
     ours = [options.python, "-m", "tools.parity_checks.ours"]
     if options.weights:
         return subprocess.call([*ours, "weights", str(media), *names])

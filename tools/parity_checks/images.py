@@ -77,7 +77,9 @@ def _clip(folder: Path) -> Path:
 
 def _naflex(folder: Path) -> Path:
     pieces = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *(f"<0x{byte:02X}>" for byte in range(256))]
-    tokenizer = transformers.Siglip2Tokenizer({piece: number for number, piece in enumerate(pieces)}, add_eos_token=True)
+    tokenizer = transformers.Siglip2Tokenizer(
+        {piece: number for number, piece in enumerate(pieces)}, add_eos_token=True
+    )
     transformers.Siglip2Processor(transformers.Siglip2ImageProcessor(), tokenizer).save_pretrained(folder)
     transformers.Siglip2Config().save_pretrained(folder)
     return folder

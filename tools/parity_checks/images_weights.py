@@ -44,4 +44,6 @@ def _same_ranking(name: str, manifest: Path) -> bool:
 def check(media: Path) -> bool:
     classifiers = ("google/vit-base-patch16-224", "microsoft/resnet-50")
     results = [_same_classes(name, media / "coco/val2017") for name in classifiers]
-    return _same_ranking("google/siglip-base-patch16-224", media / "coco/annotations/captions_val2017.json") and all(results)
+    return _same_ranking("google/siglip-base-patch16-224", media / "coco/annotations/captions_val2017.json") and all(
+        results
+    )

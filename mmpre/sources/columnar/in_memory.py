@@ -126,7 +126,7 @@ def _columns(data: Any, name: str, packer: packs.Packer) -> tuple[dict[str, list
         return columns, arrow_cells.features_of(data.features.arrow_schema if is_dataset else batches.schema)
 
     for row, item in enumerate(data.rows if isinstance(data, Iterated) else map(data.__getitem__, range(len(data)))):
-        record = _as_record(item, f"{name}:{row + 1}")
+        record = as_record(item, f"{name}:{row + 1}")
         for column in {**columns, **record}:
             columns.setdefault(column, [None] * row if column not in columns else [])
             extend(column, [record.get(column)])
@@ -136,7 +136,8 @@ def _columns(data: Any, name: str, packer: packs.Packer) -> tuple[dict[str, list
     return columns, Features({"label": list(map(str, classes))} if isinstance(classes, list) else {}, {})
 
 
-def _as_record(item: Any, place: str) -> dict[str, Any]:
+def as_record(item: Any, place: str) -> dict[str, Any]:
+    """Returns a row by column. It may be given as a dict, as a pair of media and label, or as media alone."""
     item = item._asdict() if hasattr(item, "_asdict") else item
     if isinstance(item, Mapping) and not {"bytes", "array"} & item.keys():
         return {str(key): value for key, value in item.items()}

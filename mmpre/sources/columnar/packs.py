@@ -74,7 +74,7 @@ class Packer:
         if cell is None or type(cell) in (str, int, float, bool):
             return cell
         if isinstance(cell, pa.Buffer | bytes | bytearray | memoryview):
-            return self._store(cell, "")
+            return self.store(cell, "")
         if isinstance(cell, Mapping):
             return self._plain_object(cell)
         if isinstance(cell, list | tuple):
@@ -86,16 +86,17 @@ class Packer:
     def _plain_object(self, cell: Mapping[Any, Any]) -> Any:
         given = os.fspath(path) if isinstance(path := cell.get("path"), str | os.PathLike) else ""
         if cell.get("array") is not None and "sampling_rate" in cell:
-            return self._store(decoded.encode_audio(cell["array"], cell["sampling_rate"]), given)
+            return self.store(decoded.encode_audio(cell["array"], cell["sampling_rate"]), given)
         if not cell or not (cell.keys() <= {"bytes", "path"} or cell.keys() == {"array", "sampling_rate", "path"}):
             return {str(key): self.plain(value) for key, value in cell.items()}
         if (data := cell.get("bytes")) is None:
             return given or None
         if not isinstance(data, pa.Buffer | bytes | bytearray | memoryview):
             raise RowError("bad_row", f"`bytes` is {show(data)}.", "Give the bytes of a media file.")
-        return self._store(data, given)
+        return self.store(data, given)
 
-    def _store(self, data: Any, given: str) -> dict[str, list[Any]]:
+    def store(self, data: Any, given: str) -> Any:
+        """Returns the JSON value that stands for a file's bytes. `given` is the name that the cell gave them."""
         size = memoryview(data).nbytes
         if place := self.mapped(data):
             tag = f"{size:x}"

@@ -7,7 +7,7 @@ from typing import Any
 from mmpre import storage
 from mmpre.errors import ConfigError
 from mmpre.sources import filenames
-from mmpre.sources.columnar import hub, in_memory
+from mmpre.sources.columnar import hub, in_memory, lone_row
 from mmpre.sources.formats import several
 from mmpre.sources.tfrecords import seqio_sources
 
@@ -53,4 +53,6 @@ def absolute_name(name: str) -> str:
 
 def is_on_disk(name: str) -> bool:
     """Says whether a manifest is only files that outlast this process, and whose changes `storage` can see."""
+    if name == lone_row.NAME:
+        return False
     return not any(each.startswith(hub.PREFIX) or each.endswith(in_memory.SUFFIX) for each in several.names_in(name))

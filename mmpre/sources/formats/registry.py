@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError
 from mmpre.sources import keep
-from mmpre.sources.columnar import arrow_files, hub, hub_folders, in_memory
+from mmpre.sources.columnar import arrow_files, hub, hub_folders, in_memory, lone_row
 from mmpre.sources.formats import delimited, documents, folders, pickles, several
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.table import ColumnMap, Table
@@ -31,6 +31,7 @@ class Format(Protocol):
 
 # The first that matches reads the manifest. Those that look at its text come last.
 FORMATS: list[Format] = [
+    lone_row,
     several,
     hub,
     in_memory,
