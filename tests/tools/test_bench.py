@@ -3,16 +3,20 @@ import os
 import random
 
 import numpy as np
+import psutil
 import pytest
-from av.video.reformatter import VideoReformatter
+from PIL import Image
 
 import mmpre
 from mmpre.media.synthetic import write_video
-from tools.bench import draws, floor, inputs, limits, races, tables, verifying
-from tools.bench.__main__ import parse_arguments
-from tools.bench.cases import BenchmarkError, Job, Rival, group_rivals
-from tools.bench.processes import Hosts
-from tools.bench.races import Turn
+from tools.bench.__main__ import benchmarks, main
+from tools.bench.harness import floor, tables
+from tools.bench.harness.host import BenchmarkError
+from tools.bench.harness.processes import Hosts
+from tools.bench.recipes import draws, inputs, limits, races, verifying
+from tools.bench.recipes.__main__ import parse_arguments
+from tools.bench.recipes.cases import SIDES, Entrant, Job, group_entrants
+from tools.bench.recipes.races import Turn
 
 
 def write_clip(path, count, *, sound=False, **options):
@@ -33,7 +37,7 @@ def test_the_floor_decodes_the_frames_asked_for(tmp_path, name):
     index = floor.read_index(path)
     assert len(index.keys) > 3
     assert index.fps == pytest.approx(25)
-    frames = list(floor.decode(path, index, [41, 3, 4, 3, 30, 49], VideoReformatter()))
+    frames = [frame.to_ndarray(format="rgb24") for frame in floor.decode(path, index, [41, 3, 4, 3, 30, 49])]
     # Neighbouring frames are 5 levels apart, and colour conversions round differently.
     np.testing.assert_allclose(frames, mmpre.media.read_frames(path, [3, 4, 30, 41, 49]), atol=2)
 
@@ -63,7 +67,7 @@ def test_unfit_clips_are_left_out_with_a_note(tmp_path):
     notes = []
     assert [clip.path for clip in inputs.find_clips([tmp_path], "av_sync", 8, notes.append)] == [good]
     for note, cause in zip(
-        notes, ["empty.mp4", "short.mp4: it is shorter", "silent.mp4: it has no sound"], strict=True
+        notes, ["empty.mp4", "short.mp4: it is shorter", "silent.mp4: it has no audio"], strict=True
     ):
         assert cause in note
     assert [clip.path for clip in inputs.find_clips([tmp_path], "ssv2", 8, notes.append)] == [good, silent]
@@ -80,10 +84,12 @@ def test_each_coco_image_gives_its_largest_object(tmp_path):
     coco = {
         "images": [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "absent.jpg"}],
         "categories": [{"id": 3, "name": "cat"}],
-        "annotations": [{"image_id": i, "area": a, "segmentation": s, "category_id": 3} for i, a, s in objects],
+        "annotations": [
+            {"image_id": i, "area": a, "segmentation": s, "category_id": 3, "bbox": a} for i, a, s in objects
+        ],
     }
     (tmp_path / "instances.json").write_text(json.dumps(coco))
-    expected = {"path": str(tmp_path / "a.jpg"), "segmentation": [[9]], "name": "cat"}
+    expected = {"path": str(tmp_path / "a.jpg"), "segmentation": [[9]], "name": "cat", "bbox": 9}
     assert inputs.find_objects([tmp_path], 8) == [expected]
 
 
@@ -96,7 +102,7 @@ def test_every_row_is_a_file_name_of_its_own(tmp_path):
 
 
 def test_a_repeated_cache_reads_like_its_clips(tmp_path):
-    from tools.bench.caching import write_cache
+    from tools.bench.recipes.caching import write_cache
 
     job = write_job(tmp_path, 2)
     write_cache(job, "original", str(tmp_path / "cache"), rows=7, shard_rows=3)
@@ -108,19 +114,21 @@ def test_a_repeated_cache_reads_like_its_clips(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="The benchmark needs Linux.")
-def test_a_rival_runs_pinned_and_reports_its_errors(tmp_path):
-    with Hosts() as hosts, hosts.fork("floor", all_cores=False) as process:
+def test_a_side_runs_pinned_and_reports_its_errors(tmp_path):
+    with Hosts() as hosts, hosts.fork(SIDES["floor"]) as process:
         assert os.sched_getaffinity(process.pid) == {hosts.cores[-1]}
         process.call("open", Job("ssv2", "train", str(tmp_path / "absent.jsonl")))
         with pytest.raises(BenchmarkError, match=r"absent\.jsonl"):
             process.call("take")
         process.call("open", write_job(tmp_path, 2))
         assert process.call("take", 0, 5) == 5
+        assert process.call("take", 0, 5, 4) == 8
+        assert "MALLOC_MMAP_MAX_" in psutil.Process(process.pid).environ()
 
 
 def test_ratios_are_taken_within_a_round():
-    floor_, peer, ours = (Rival("ssv2", "train", side) for side in ("floor", "peer", "mmpre"))
-    both = Rival("ssv2", "train", "mmpre", all_cores=True)
+    floor_, peer, ours = (Entrant("ssv2", "train", side) for side in ("floor", "peer", "mmpre"))
+    both = Entrant("ssv2", "train", "mmpre", all_cores=True)
     turns = {
         floor_: [Turn(1, cpu, 1) for cpu in (1, 10, 4)],
         peer: [Turn(1, cpu, 0.5) for cpu in (4, 40, 40)],
@@ -133,14 +141,44 @@ def test_ratios_are_taken_within_a_round():
         "speed_over_peer": {"median": 2, "low": 2, "high": 2},
     }
     assert summary[both]["ratios"] == {"speed_over_one_core": pytest.approx({"median": 1.8, "low": 1.8, "high": 1.8})}
-    lines = tables.table("ssv2", {rival.name: figures for rival, figures in summary.items()}).splitlines()
+    lines = tables.table("ssv2", {entrant.name: figures for entrant, figures in summary.items()}).splitlines()
     assert lines[3].split() == ["mmpre", "20000.0", "0.1", "2.00", "(2.00-5.00)", "2.00", "(2.00-2.00)"]
 
 
-def test_cases_of_one_workload_share_their_rivals():
-    groups = group_rivals(["scaling", "bridge", "memory", "ssv2_test"])
-    assert [rival.name for rival in groups["av_sync train"]] == ["mmpre", "mmpre, all cores", "bridge, all cores"]
-    assert Rival("ssv2", "test", "mmpre").baselines()["cpu_over_validation"] in groups["ssv2 test"]
+def test_cases_of_one_workload_share_their_entrants():
+    groups = group_entrants(["scaling", "bridge", "memory", "ssv2_test"], against=False)
+    names = ["peer", "mmpre", "peer, all cores", "mmpre, all cores", "bridge, all cores"]
+    assert [entrant.name for entrant in groups["av_sync train"]] == names
+    assert [entrant.side for entrant in groups["ssv2 test, ssv2 clips"]] == ["floor", "peer", "mmpre"]
+    groups = group_entrants(["cwm", "refcocog"], ["720p"], against=True)
+    assert list(groups) == ["cwm train, 720p clips", "refcocog train"]
+    assert [entrant.side for entrant in groups["refcocog train"]] == ["mmpre", "checkout"]
+
+
+def test_the_peer_is_compared_only_on_the_same_input_and_output():
+    peer = Entrant("ssv2", "train", "peer")
+    for options, is_compared in [
+        ({"cache": "original"}, True),
+        ({"cache": "frames"}, False),
+        ({"compact": True}, False),
+    ]:
+        assert (peer in Entrant("ssv2", "train", "mmpre", **options).baselines().values()) == is_compared
+
+
+def test_every_other_image_has_a_size_of_its_own(tmp_path):
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg")
+    rows = inputs.vary_sizes([{"path": str(tmp_path / "a.jpg")}], tmp_path / "files", 4)
+    sizes = [mmpre.media.read_image(row["path"]).shape[:2] for row in rows]
+    assert sizes == [(row["height"], row["width"]) for row in rows]
+    assert sizes[::2] == [(100, 200)] * 4
+    assert len(set(sizes)) == 5
+
+
+def test_benchmarks_are_found_by_name(capsys):
+    assert {"memory", "recipes"} <= benchmarks().keys()
+    assert all(benchmarks().values())
+    assert main(["harness"]) == 2
+    assert "no benchmark named 'harness'" in capsys.readouterr().err
 
 
 def test_verifying_notices_each_kind_of_difference():

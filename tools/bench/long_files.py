@@ -1,6 +1,6 @@
 """The cost of shuffled two-second ranges from many hour-long files, against one. It needs no peer.
 
-Usage: .venv/bin/python -m tools.bench.long_files [--files 60] [--ranges 300] [--rounds 3] [--audio]
+Usage: tools/benchmark long_files [--files 60] [--ranges 300] [--rounds 3] [--audio]
 
 The frames are tiny (H.264 at 30 fps, with AAC), so decoding hides little of what finding a range costs. Each file is
 opened once before the timing, as in a first epoch. The figures are CPU time in one thread.

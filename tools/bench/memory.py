@@ -1,6 +1,6 @@
 """Peak memory and start-up of `kinetics` training: by the number of a mixture's members, and on large frames.
 
-Usage: .venv/bin/python -m tools.bench.memory [--members 1 24 200] [--heights 1080] [--threads 8] [--batches 6]
+Usage: tools/benchmark memory [--members 1 24 200] [--heights 1080] [--threads 8] [--batches 6]
 
 It needs no peer. Each case runs in a process of its own, on synthetic H.264 clips, with batches of 8. The start is the
 CPU time from `mmpre.load` to the first batch, without the imports.

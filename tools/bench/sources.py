@@ -1,10 +1,10 @@
 """What a kind of manifest costs. It needs no peer.
 
-Usage: .venv/bin/python -m tools.bench.sources [shuffled] [llava] [csv] [--images 400] [--rounds 3] [--scale 1]
+Usage: tools/benchmark sources [shuffled] [llava] [csv] [--images 400] [--rounds 3] [--scale 1]
 
 shuffled: CPU time for an image that is read in shuffled order, cropped and decoded, against that of loose JPEG files.
 llava, csv: from the end of the imports to the first batch and its state, for 600,000 conversations and for 10 million
-clips. Each start is a new process. Memory is private (anonymous), beyond what a manifest of 1,000 rows takes; Linux only.
+clips. Each start is a new process. Memory is private (anonymous), beyond what a manifest of 1,000 rows takes.
 """
 
 import argparse

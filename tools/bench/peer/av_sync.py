@@ -8,8 +8,8 @@ from torchcodec.decoders import AudioDecoder, VideoDecoder
 from torchcodec.transforms import Resize
 from torchvision.transforms.v2 import functional
 
-from tools.bench import draws
-from tools.bench.cases import Job, Row
+from tools.bench.recipes import draws
+from tools.bench.recipes.cases import Job, Row
 
 _SHORT_SIDE, _CROP = 256, 224
 _SAMPLES_PER_FRAME = draws.SAMPLE_RATE // draws.FPS

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from tools.bench import draws
-from tools.bench.cases import BATCH_SIZE, Job, Row
 from tools.bench.peer import av_sync, molmo, refcoco, ssv2
+from tools.bench.recipes import draws
+from tools.bench.recipes.cases import BATCH_SIZE, Job, Row
 
 Example = dict[str, torch.Tensor]
 

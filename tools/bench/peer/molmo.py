@@ -8,8 +8,8 @@ import torch
 from PIL import Image, ImageOps
 from torchvision.transforms.v2 import functional
 
-from tools.bench.cases import Job, Row
 from tools.bench.peer.refcoco import BOS, CLIP_MEAN, CLIP_SCALE, EOS
+from tools.bench.recipes.cases import Job, Row
 
 _CROP, _PATCH, _PATCHES, _CELLS = 336, 14, 24, 12
 _MARGINS, _STRIDE, _MARGIN_CELLS = 112, 224, 2

@@ -6,7 +6,7 @@ import pycocotools.mask
 import tokenizers
 import torch
 
-from tools.bench.cases import Job, Row
+from tools.bench.recipes.cases import Job, Row
 
 CLIP_MEAN = 255 * torch.tensor([0.48145466, 0.4578275, 0.40821073]).view(3, 1, 1)
 CLIP_SCALE = 1 / (255 * torch.tensor([0.26862954, 0.26130258, 0.27577711]).view(3, 1, 1))

@@ -11,8 +11,8 @@ from torchcodec.decoders import VideoDecoder
 from torchvision.transforms import InterpolationMode, RandomResizedCrop, v2
 from torchvision.transforms.v2 import functional
 
-from tools.bench import draws
-from tools.bench.cases import Job, Row
+from tools.bench.recipes import draws
+from tools.bench.recipes.cases import Job, Row
 
 _SIZE, _CLASSES, _REPEATS = 224, 174, 2
 _MEAN = 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1, 1)

@@ -1,4 +1,4 @@
-"""mmpre's side: `mmpre.load` with its default threads and prefetch."""
+"""mmpre's side: `mmpre.load` with its default threads and prefetch. It also runs with another checkout's mmpre."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -6,17 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mmpre import startup
-from tools.bench.cases import BATCH_SIZE, Job
+import mmpre.tasks
+from mmpre import load  # The imports belong to the host, not to a timed start.
+from tools.bench.recipes.cases import BATCH_SIZE, Job
 
-startup.import_tensorflow()
 
-import mmpre.tasks  # noqa: E402, F401  The recipes' imports belong to the host, not to a timed start.
-from mmpre.ops.text.vocabularies import write_byte_tokenizer  # noqa: E402
-from mmpre.pipeline.loader import load  # noqa: E402
-from tools.bench.caching import write_cache  # noqa: E402
-
-__all__ = ["batches", "first_batch", "time_start", "write_byte_tokenizer", "write_cache"]
+def location() -> str:
+    return mmpre.__file__
 
 
 def batches(job: Job) -> Iterator[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mmpre.torch import loader
-from tools.bench.cases import BATCH_SIZE, Job
+from tools.bench.recipes.cases import BATCH_SIZE, Job
 
 
 def batches(job: Job) -> Iterator[int]:

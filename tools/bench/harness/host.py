@@ -1,7 +1,8 @@
-"""A process that imports one side once, and forks a fresh process for each rival: `python -m ... MODULE SOCKET`.
+"""A process that imports one side once, and forks a fresh process for each use: `python -m ... MODULE SOCKET`.
 
-A side is a module with `batches(job)`, an endless iterator that yields how many examples it has just been handed. This
-file runs in both environments, so it needs only the standard library.
+A side is a module whose functions the benchmark calls. One with `batches(job)`, an endless iterator that yields how
+many examples it has just been handed, can also be read as a stream. This file runs in every environment, so it needs
+only the standard library.
 """
 
 import gc
@@ -16,8 +17,13 @@ import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from types import ModuleType
+from typing import Any
 
-from tools.bench.cases import Job
+from tools.bench.harness import rounds
+
+
+class BenchmarkError(Exception):
+    """A benchmark, or one of its cases, cannot run."""
 
 
 class _Consumer:
@@ -27,15 +33,19 @@ class _Consumer:
         self._side = side
         self._batches: Iterator[int] = iter(())
 
-    def open(self, job: Job) -> None:
+    def open(self, job: Any) -> None:
         self._batches = self._side.batches(job)
 
-    def take(self, seconds: float = 0.0, examples: int = 1) -> int:
-        """Takes batches for at least this long and this many examples, and returns how many examples they held."""
+    def take(self, seconds: float = 0.0, examples: int = 1, multiple: int = 1) -> int:
+        """Takes at least this long and this many examples, up to a multiple, and returns how many it took."""
         end, taken = time.perf_counter() + seconds, 0
-        while taken < examples or time.perf_counter() < end:
+        while taken < examples or time.perf_counter() < end or taken % multiple:
             taken += next(self._batches)
         return taken
+
+    def cpu_seconds(self, name: str, *arguments: Any) -> float:
+        """Calls the side's function of that name, and returns the CPU time that it took."""
+        return rounds.cpu_seconds(getattr(self._side, name), *arguments)
 
 
 def _serve(side: ModuleType, connection: Connection) -> None:

@@ -1,12 +1,14 @@
-"""Starts the rivals' processes, and measures them from outside."""
+"""Starts the sides' processes, and measures them from outside."""
 
 import contextlib
+import functools
 import os
 import re
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -15,12 +17,13 @@ from typing import Any
 
 import psutil
 
-from tools.bench.cases import BenchmarkError
+from tools.bench.harness.host import BenchmarkError
 
-TOP = Path(__file__).resolve().parents[2]
+TOP = Path(__file__).resolve().parents[3]
 PEER_BIN = TOP / ".venv-peer" / "bin"
+# glibc then keeps freed memory, as mmpre's pool does. Fresh pages can cost more than the work that fills them.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
-_MODULES = {"floor": "floor", "peer": "peer.loading", "mmpre": "ours", "bridge": "bridge"}
 _POLL_SECONDS = 0.04
 _SETTLE_SECONDS = 300
 
@@ -44,7 +47,7 @@ class Process:
         try:
             value, error = self._connection.recv()
         except (EOFError, ConnectionError):
-            error = "A rival's process died. If no cause is shown above, it may have run out of memory."
+            error = "A side's process died. If no cause is shown above, it may have run out of memory."
         if error:
             raise BenchmarkError(error)
         return value
@@ -79,10 +82,10 @@ class Process:
         family, quiet, end = self._family(), 0, time.monotonic() + _SETTLE_SECONDS
         while quiet < 2:
             if time.monotonic() > end:
-                raise BenchmarkError("A rival keeps working while nobody reads from it, so it cannot be timed.")
+                raise BenchmarkError("A side keeps working while nobody reads from it, so it cannot be timed.")
             before = [process.cpu_times() for process in family]
             time.sleep(_POLL_SECONDS)
-            # Reading every thread's state is dear, so it is done only once the clocks stand still.
+            # Reading every thread's state is expensive, so it is done only once the clocks stand still.
             ran = [process.cpu_times() for process in family] != before
             quiet = 0 if ran or any(_is_busy(process.pid) for process in family) else quiet + 1
 
@@ -96,35 +99,54 @@ def _is_busy(pid: int) -> bool:
 
 
 class Hosts(contextlib.ExitStack):
-    """One host for each side and number of cores, started when first needed, and ended on leaving the block."""
+    """One host for each side and number of cores, started when first needed, and ended on leaving the block.
+
+    A side is named by its module. Those under `tools.bench.peer` run in the peer's environment. With `checkout`, a side
+    runs in the environment of that other checkout, and so with its mmpre.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.cores = sorted(os.sched_getaffinity(0))
-        self._started: dict[tuple[str, bool], tuple[int, socket.socket]] = {}
+        self._started: dict[tuple[str, bool, Path], tuple[int, socket.socket]] = {}
 
-    def start(self, side: str, all_cores: bool) -> tuple[int, socket.socket]:
+    @functools.cached_property
+    def _tools_alone(self) -> str:
+        """A folder from which `tools` can be imported, without this checkout's mmpre beside it."""
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="mmpre-tools-"))
+        Path(folder, "tools").symlink_to(TOP / "tools")
+        return folder
+
+    def start(self, side: str, all_cores: bool = False, checkout: Path = TOP) -> tuple[int, socket.socket]:
         """Lets a host begin its imports. Returns its process id, and the socket on which it is asked to fork."""
-        if (side, all_cores) not in self._started:
+        if (side, all_cores, checkout) not in self._started:
             ours, theirs = socket.socketpair()
-            python = PEER_BIN / "python" if side == "peer" else sys.executable
-            command = [str(python), "-m", "tools.bench.host", f"tools.bench.{_MODULES[side]}", str(theirs.fileno())]
+            python = sys.executable if checkout == TOP else checkout / ".venv" / "bin" / "python"
+            python = PEER_BIN / "python" if side.startswith("tools.bench.peer.") else python
+            command = [str(python), "-P", "-m", "tools.bench.harness.host", side, str(theirs.fileno())]
+            environment = os.environ | TUNED_ALLOCATOR | {"PYTHONPATH": self._tools_alone}
             # Pinned from its first instruction, since libraries size their thread pools when they are imported.
             os.sched_setaffinity(0, self.cores if all_cores else self.cores[-1:])
             try:
-                host = subprocess.Popen(command, cwd=TOP, pass_fds=[theirs.fileno()], process_group=0)
+                host = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()], process_group=0)
             finally:
                 os.sched_setaffinity(0, self.cores)
                 theirs.close()
             self.callback(host.wait)
             self.callback(host.kill)
-            self._started[side, all_cores] = host.pid, self.enter_context(ours)
-        return self._started[side, all_cores]
+            self._started[side, all_cores, checkout] = host.pid, self.enter_context(ours)
+        return self._started[side, all_cores, checkout]
+
+    def wait(self) -> None:
+        """Returns once every host has finished its imports, which would disturb a timing."""
+        for host in self._started:
+            with self.fork(*host):
+                pass
 
     @contextlib.contextmanager
-    def fork(self, side: str, all_cores: bool) -> Iterator[Process]:
+    def fork(self, side: str, all_cores: bool = False, checkout: Path = TOP) -> Iterator[Process]:
         """Gives a fresh process that has only imported that side, and ends it and its workers afterwards."""
-        host_pid, channel = self.start(side, all_cores)
+        host_pid, channel = self.start(side, all_cores, checkout)
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(ConnectionError):  # A dead host shows in the first reply.
             socket.send_fds(channel, [b"f"], [theirs.fileno()])

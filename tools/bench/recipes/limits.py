@@ -1,4 +1,4 @@
-"""The cases with no rival: the GIL's share, memory over a long run, and starting with a million rows."""
+"""The cases with one side: the GIL's share, memory over a long run, and starting with a million rows."""
 
 import dataclasses
 import re
@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from mmpre.media.synthetic import write_video
-from tools.bench import inputs
-from tools.bench.cases import BATCH_SIZE, BenchmarkError, Job, Rival
-from tools.bench.preparing import Bench
-from tools.bench.processes import PEER_BIN
+from tools.bench.harness.host import BenchmarkError
+from tools.bench.harness.processes import PEER_BIN
+from tools.bench.recipes import inputs
+from tools.bench.recipes.cases import BATCH_SIZE, Entrant, Job
+from tools.bench.recipes.preparing import CACHE_WRITER, Bench
 
 _GIL_WORKLOADS = [("av_sync", "train"), ("ssv2", "validation"), ("ssv2", "train"), ("molmo", "train")]
-_GIL_WORKLOADS += [("refcoco", "train")]
+_GIL_WORKLOADS += [("refcoco", "train"), ("image_classification", "train")]
 _GIL_RATE, _GIL_SECONDS = 400, 10
 _MEMORY_CLIPS, _MEMORY_STEP = 1000, 20
 _FLAT_GROWTH = 0.05
@@ -28,13 +29,13 @@ Figures = dict[str, dict[str, Any]]
 def gil(bench: Bench) -> Figures:
     """Samples each workload on one core, where the share of moments with the GIL held is its share of CPU time."""
     figures = {}
-    for rival in (Rival(*workload, "mmpre") for workload in _GIL_WORKLOADS):
+    for entrant in (Entrant(*workload, "mmpre") for workload in _GIL_WORKLOADS):
         try:
-            job = bench.job(rival)
+            job = bench.job(entrant)
         except inputs.NoInputError as error:
-            bench.note(f"Left {rival.workload} out of gil: {error}")
+            bench.note(f"Left {entrant.workload} out of gil: {error}")
             continue
-        with bench.hosts.fork("mmpre", all_cores=False) as process:
+        with bench.fork("mmpre", all_cores=False) as process:
             process.call("open", job)
             process.call("take", 0, 2 * BATCH_SIZE)
             process.send("take", 3600)  # Ended with its process.
@@ -42,7 +43,7 @@ def gil(bench: Bench) -> Figures:
             command += ["--rate", _GIL_RATE, "--duration", _GIL_SECONDS, "--format", "raw", "-o", bench.work / "gil"]
             spy = subprocess.run(list(map(str, command)), capture_output=True, text=True)
         share = gil_share(spy.stdout + spy.stderr, _GIL_RATE * _GIL_SECONDS)
-        figures[rival.workload] = {"gil_share": share, "ceiling_cores": 1 / share}
+        figures[entrant.workload] = {"gil_share": share, "ceiling_cores": 1 / share}
     return figures
 
 
@@ -56,15 +57,15 @@ def gil_share(output: str, samples: int) -> float:
 
 def memory(bench: Bench) -> Figures:
     """Reads 1,000 clips of full `av_sync` training on all cores."""
-    rival = Rival("av_sync", "train", "mmpre")
-    job, resident = bench.job(rival), []
-    with bench.hosts.fork("mmpre", all_cores=True) as process:
+    entrant = Entrant("av_sync", "train", "mmpre")
+    job, resident = bench.job(entrant), []
+    with bench.fork("mmpre", all_cores=True) as process:
         process.call("open", job)
         for _ in range(_MEMORY_CLIPS // _MEMORY_STEP):
             process.call("take", 0, _MEMORY_STEP)
             resident.append(process.resident_bytes())
         process.settle()  # A trainer slower than the stream lets every buffer fill.
-        return {rival.workload: {**growth(resident), "peak_bytes": process.peak_bytes(), "resident": resident}}
+        return {entrant.workload: {**growth(resident), "peak_bytes": process.peak_bytes(), "resident": resident}}
 
 
 def growth(resident: list[int]) -> dict[str, Any]:
@@ -76,14 +77,14 @@ def growth(resident: list[int]) -> dict[str, Any]:
 
 def start(bench: Bench) -> Figures:
     """Times shuffled `ssv2` validation up to its first batch, from the start and from just before the end."""
-    job = bench.job(Rival("ssv2", "validation", "mmpre"))
+    job = bench.job(Entrant("ssv2", "validation", "mmpre"))
     listed = dataclasses.replace(job, manifest=inputs.write_huge_manifest(job, bench.work / "huge.csv", _HUGE_ROWS))
 
     # A start reads the indexes and one batch's records, so the cache can hold a tiny clip in full-sized shards.
     clip, out = bench.work / "tiny.mp4", str(bench.work / "huge_cache")
     write_video(clip, np.zeros((16, 64, 64, 3), np.uint8))
     tiny = inputs.write_rows(bench.work / "tiny.jsonl", [{"path": str(clip), "label": 0}])
-    with bench.hosts.fork("mmpre", all_cores=True) as process:
+    with bench.hosts.fork(CACHE_WRITER, all_cores=True) as process:
         process.call("write_cache", dataclasses.replace(job, manifest=tiny), "original", out, _HUGE_ROWS, _SHARD_ROWS)
     cached = dataclasses.replace(job, cache_dir=out)
     return _start_and_resume(bench, listed, "manifest") | _start_and_resume(bench, cached, "cache")
@@ -92,7 +93,7 @@ def start(bench: Bench) -> Figures:
 def _start_and_resume(bench: Bench, job: Job, source: str) -> Figures:
     figures, state = {}, None
     for name in ("start", "resume at the end"):
-        with bench.hosts.fork("mmpre", all_cores=True) as process:
+        with bench.fork("mmpre", all_cores=True) as process:
             before = process.resident_bytes()
             seconds, state = process.call("time_start", job, state)
             figures[f"{source}, {name}"] = {"seconds": seconds, "added_bytes": process.peak_bytes() - before}

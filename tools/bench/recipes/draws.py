@@ -4,7 +4,7 @@ import json
 import random
 from typing import NamedTuple
 
-from tools.bench.cases import Job, Row
+from tools.bench.recipes.cases import Job, Row
 
 FPS = 25
 SAMPLE_RATE = 16000

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tools.bench.harness.rounds import Spread
+
 
 def _megabytes(count: float) -> str:
     return f"{count / 1e6:.0f}"
 
 
 def _ratio(values: Mapping[str, float]) -> str:
-    return "{median:.2f} ({low:.2f}-{high:.2f})".format(**values)
+    return str(Spread(**values))
 
 
 def _yes(value: bool) -> str:
@@ -25,9 +27,9 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "peak_bytes": ("peak MB", _megabytes),
     "cpu_over_floor": ("CPU / floor", _ratio),
     "speed_over_peer": ("speed / peer", _ratio),
+    "speed_over_checkout": ("speed / checkout", _ratio),
     "speed_over_one_core": ("speed / one core", _ratio),
     "speed_over_stream": ("speed / stream", _ratio),
-    "cpu_over_validation": ("CPU / validation", _ratio),
     "gil_share": ("GIL held", "{:.1%}".format),
     "ceiling_cores": ("ceiling in cores", "{:.0f}".format),
     "seconds": ("seconds", "{:.1f}".format),

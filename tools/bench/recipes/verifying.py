@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tools.bench import draws, inputs
-from tools.bench.cases import BATCH_SIZE, Rival
-from tools.bench.preparing import Bench
+from tools.bench.recipes import draws, inputs
+from tools.bench.recipes.cases import BATCH_SIZE, Entrant
+from tools.bench.recipes.preparing import Bench
 
 # The most that floats may differ on average. A grey level is 0.008 to 0.017 once normalised. The two sides have
 # different builds of FFmpeg and round their resizes differently; a wrong frame or a crop one pixel off is far above it.
@@ -34,15 +34,15 @@ def compare(ours: Mapping[str, np.ndarray], peers: Mapping[str, np.ndarray], *, 
     return figures
 
 
-def verify(bench: Bench, recipe: str, split: str) -> dict[str, Any]:
+def verify(bench: Bench, recipe: str, split: str, clips: str) -> dict[str, Any]:
     """Compares one batch. Where training draws at random, only its form is compared, and validation's values."""
-    job = bench.job(Rival(recipe, split, "mmpre"))
+    job = bench.job(Entrant(recipe, split, "mmpre", clips))
     random = split == "train" and recipe in ("av_sync", "ssv2")
     if (recipe, split) == ("av_sync", "validation"):
         rows = draws.read_rows(job)[:BATCH_SIZE]
         rows = [{**row, "offset_sec": o, "vstart_sec": v} for row, (o, v) in zip(rows, _OFFSETS, strict=True)]
         job = dataclasses.replace(job, manifest=inputs.write_rows(bench.work / "offsets.jsonl", rows))
-    with bench.hosts.fork("mmpre", all_cores=False) as ours, bench.hosts.fork("peer", all_cores=False) as peer:
+    with bench.fork("mmpre") as ours, bench.fork("peer") as peer:
         figures = compare(ours.call("first_batch", job), peer.call("first_batch", job), values=not random)
     figures = {f"{split} {key}": value for key, value in figures.items()}
-    return figures | verify(bench, recipe, "validation") if random else figures
+    return figures | verify(bench, recipe, "validation", clips) if random else figures

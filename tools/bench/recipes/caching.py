@@ -11,8 +11,9 @@ from pathlib import Path
 from mmpre.cli.main import main
 from mmpre.pipeline import caches
 from mmpre.records.shards import ShardSet
-from tools.bench import draws
-from tools.bench.cases import BenchmarkError, Job
+from tools.bench.harness.host import BenchmarkError
+from tools.bench.recipes import draws
+from tools.bench.recipes.cases import Job
 
 
 def write_cache(job: Job, media: str, out: str, rows: int, shard_rows: int = 1) -> None:

@@ -1,0 +1,1 @@
+"""What the benchmarks share: pinned processes, rounds of turns, the decoding floor, and tables."""
