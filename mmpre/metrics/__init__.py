@@ -3,7 +3,7 @@
 from mmpre import lazy
 
 _PUBLIC = {
+    "metrics.classification": ["MultiViewAccuracy"],
     "tasks.referring_segmentation.metrics": ["LogitIoU", "MaskIoU", "OverallIoU", "SampleIoU"],
-    "tasks.video_classification.metrics": ["MultiViewAccuracy"],
 }
 __all__, __getattr__ = lazy.exports(__name__, _PUBLIC)

@@ -11,7 +11,7 @@ from mmpre.errors import ConfigError, suggest
 Features = Mapping[str, seqio.Feature]
 
 # What stands for seqio's default target, "targets", in a recipe without a feature of that name.
-_USUAL_TARGETS = ("targets", "label", "target_tokens")
+_USUAL_TARGETS = ("targets", "label", "labels", "target_tokens")
 
 
 def as_metric(

@@ -8,8 +8,8 @@ from PIL import Image
 
 import mmpre
 from mmpre import catalog
+from mmpre.metrics.classification import accuracy
 from mmpre.tasks.av_sync.metrics import offset_accuracy
-from mmpre.tasks.video_classification.metrics import accuracy
 from mmpre.tasks.vision_language import MolmoFeatureConverter
 from tests.pipeline.adapters.conftest import TINY_KINETICS
 

@@ -1,4 +1,4 @@
-"""The score of video classification: accuracy over videos, from the mean softmax of their views."""
+"""The score of classification: accuracy over rows, from the mean softmax of their views."""
 
 from collections.abc import Sequence
 from typing import Any, Self
