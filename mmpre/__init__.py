@@ -1,4 +1,4 @@
-"""Fast, reproducible, resumable batches of video, sound, images and text. Start with `mmpre.load`."""
+"""Fast, reproducible, resumable batches of video, audio, images and text. Start with `mmpre.load`."""
 
 import importlib
 from typing import Any
@@ -9,6 +9,7 @@ from mmpre.errors import ConfigError, DataError, Error, ManifestError, MediaErro
 __version__ = "0.1.0"
 
 _PUBLIC = {
+    "core.features": ["FeatureInfo"],
     "core.rejection": ["reject"],
     "core.host_steps": ["host_step"],
     "core.steps": ["step", "step_seed"],

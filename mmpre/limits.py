@@ -16,12 +16,13 @@ class Limits:
     Attributes:
         frame_pixels: Height times width of one frame or image.
         example_frames: Frames decoded for one example.
-        example_bytes: Decoded pixels, or decoded sound, of one example.
-        file_packets: Video packets, or audio packets, in one file.
-        decode_seconds: CPU time for one probe or one read of a file.
+        example_bytes: Bytes of one example's decoded frames, images or audio, and of its finished features.
+        file_packets: Packets in one stream, or frames in a folder.
+        decode_seconds: CPU time for one pass over a file.
         manifest_line_bytes: Length of one line of a manifest.
         json_depth: Nesting of arrays and objects in JSON.
-        decoded_bytes_per_thread: Decoded pixels that a stream works on at once. Above it, fewer threads work.
+        decoded_bytes_per_thread: Decoded pixels that a stream works on at once, for each of at least 6 threads. Above
+            it, fewer threads work, so raise it if memory is plentiful.
         service_wait_seconds: How long a stream waits while no worker of its service delivers anything.
     """
 

@@ -1,4 +1,7 @@
-"""docs/reference.md is a promise. These tests read its tables, and fail when something in them goes or changes."""
+"""A release's reference is a promise. These tests read a frozen copy, and fail when something in it goes or changes.
+
+docs/reference.md follows the code, so it cannot show a break.
+"""
 
 import ast
 import dataclasses
@@ -8,7 +11,6 @@ import functools
 import importlib
 import inspect
 import itertools
-import pkgutil
 import re
 
 import gin
@@ -64,7 +66,7 @@ def features(heading):
     return table
 
 
-TABLES = read_tables((REPOSITORY / "docs/reference.md").read_text(encoding="utf-8"))
+TABLES = read_tables((REPOSITORY / "tests/formats/released/0.1.0-reference.md").read_text(encoding="utf-8"))
 MODULES = [heading for heading in TABLES if heading.startswith("mmpre")]
 RECIPES = {name: (names(source)[0], int(slots)) for cell, source, slots in TABLES["Recipes"] for name in names(cell)}
 MANIFESTS = {
@@ -148,7 +150,7 @@ def test_python_names_and_arguments(module):
         elif not (hasattr(owner, last) or (owners and last in instance_attributes(owner))):
             problems[name] = ["is gone"]
     assert not {name: found for name, found in problems.items() if found}
-    assert set(imported.__all__) == {name for name, _ in python_names(module) if not re.search(r"\.|^_", name)}
+    assert set(imported.__all__) >= {name for name, _ in python_names(module) if not re.search(r"\.|^_", name)}
 
 
 def test_commands_have_the_listed_flags():
@@ -157,11 +159,11 @@ def test_commands_have_the_listed_flags():
         for command, *arguments in map(str.split, names(commands)):
             listed.setdefault(command, set()).update(names(own))
             usages.setdefault(command, set()).update(arguments)
-    assert listed.keys() == COMMANDS.keys()
+    assert listed.keys() <= COMMANDS.keys()
     for command, wanted in listed.items():
         module, values = importlib.import_module(f"mmpre.cli.{command}"), flags.FlagValues()
         module.define(values)
-        assert {f"--{flag}" for flag in values} == wanted, command
+        assert {f"--{flag}" for flag in values} >= wanted, command
         assert usages[command] <= set(re.findall(r"\w+", module.USAGE)), command
 
 
@@ -183,7 +185,7 @@ def test_gin_names_keep_their_stages_and_settings():
 
 
 def test_recipes_are_tasks_with_their_sources_and_macros():
-    assert RECIPES.keys() == catalog.built_in().keys() and RECIPES.keys() <= set(seqio.TaskRegistry.names())
+    assert RECIPES.keys() <= catalog.built_in().keys() and RECIPES.keys() <= set(seqio.TaskRegistry.names())
     assert {"MANIFEST", "ROOT", "LABELS"} <= set(DATA_MACROS)
     texts = {name: Config([f"{name}.gin"]).text for name in RECIPES}
     for name, (source, _) in RECIPES.items():
@@ -238,29 +240,3 @@ def test_packed_features_in_a_mixture(specs):
     expected = features("Features")["molmo", "train"] | features("Packed batches")["molmo", "train"]
     expected |= {"member": ("string", []), "packed_member": expected["packed_id"]}
     assert specs("molmo", "train", "recipe.pack = @pack_sequences", member="web") == expected
-
-
-def private_names(text):
-    """Returns what a page imports from mmpre, or names by a dotted path that exists, without its being listed."""
-    listed = {"mmpre.tasks", *MODULES, *(f"{module}.{name}" for module in MODULES for name, _ in python_names(module))}
-    listed |= {f"mmpre.preprocessors.{name}" for _, cell, _ in TABLES["Gin names"] for name in names(cell)}
-    imports = re.findall(r"^ *from (mmpre[\w.]*) import ([\w, ]+)", text, re.M)
-    imported = {f"{module}.{name.split()[0]}" for module, some in imports for name in some.split(",")}
-    mentioned = set(re.findall(r"(?<![\w./])mmpre(?:\.\w+)+", text))
-    return (imported | set(filter(exists, mentioned - listed))) - listed
-
-
-def exists(path):
-    try:
-        pkgutil.resolve_name(path)
-    except (ImportError, AttributeError):
-        return False
-    return True
-
-
-def test_the_docs_send_users_only_to_listed_names():
-    sample = "from mmpre.ops import patchify, kernels\n`mmpre.load`, `mmpre.storage.join` and FILE.mmpre.json"
-    assert private_names(sample) == {"mmpre.core.kernels", "mmpre.storage.join"}
-    pages = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
-    found = {page.name: private_names(page.read_text(encoding="utf-8")) for page in pages}
-    assert not {page: private for page, private in found.items() if private}

@@ -1,1 +1,24 @@
-"""The built-in recipes, as gin files."""
+"""The built-in recipes, as gin files. A macro means the same in every recipe that has it. Unlisted ones are private.
+
+Macros:
+    MANIFEST, ROOT, LABELS, KEEP (any): In any recipe, they stand in for these arguments of `mmpre.load`.
+    MEAN, STD (float|list[float]): The normalisation of pixels from 0 to 1.
+    SHORT_SIDE (int): A frame's short side before the crop.
+    RESIZE (step): `@resize_short_side`, or `@resize_frames` to ignore the aspect ratio.
+    SIZE (int|list[int]): What `RESIZE` resizes to.
+    RESIZE_METHOD (str): Its `method`.
+    CROP_SIZE, IMAGE_SIZE (int|list[int]): The side of the crop; of the padded image.
+    AUGMENT (bool): Whether training augments.
+    FRAMES (int): Frames in a clip.
+    SAMPLER (step): `@sample_segments`, `@sample_sparse` or `@sample_dense`.
+    VIEWS, CROPS (int): A test video's clips, and the crops of each.
+    NUM_CLASSES (int): The bound on labels, and the width of targets. None is any number.
+    FPS, SAMPLE_RATE (float): The rates that clips are converted to.
+    NUM_SEGMENTS, SEGMENT_FRAMES (int): Segments in an example, and frames in each.
+    SEGMENT_STRIDE (float): From one segment to the next, in segments.
+    AUDIO_EFFECT_PROBABILITY (float): Of each of reverb, double volume, pitch shift, low-pass and noise.
+    TOKENIZER (str): A name that `mmpre.ops.build_vocabulary` takes.
+    SEQUENCE_LENGTH (int): Tokens in a sequence.
+    MAX_IMAGES, MAX_OBJECTS (int): The most images, or objects, in an example.
+    INFERENCE (bool): Leaves out the last answer.
+"""

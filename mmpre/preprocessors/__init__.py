@@ -1,6 +1,22 @@
 """The steps, as gin-configurable seqio preprocessors, and helpers for seqio Tasks of your own.
 
 Every built-in step and source is an attribute under its gin name, the families' included. The modules are not public.
+
+Common settings:
+    key (str): The feature that the step plans or changes.
+    column (str): The manifest's column that names the file.
+    columns (dict): The manifest's names for the columns, such as {"path": "video"}.
+    probability (float): That the step acts on an example.
+    size (int|list[int]): One side in pixels, or (height, width).
+    method (str): "opencv" is plain bilinear. "pillow", "pillow_bicubic" and "pillow_lanczos" give Pillow's antialiased
+        pixels.
+    mean, std (float|list[float]): The normalisation, for all channels or for each.
+    dtype (str): "float32", "float16" or "bfloat16".
+    layout (str): The order of the last axes, such as "cthw", "thwc" or "chw".
+    fps, sample_rate (float|int): The rate of the video, or of the audio.
+    orient (bool): Applies EXIF orientation. With None, the annotations' size decides.
+    alpha (str): "white" lays transparent pixels on white; "drop" keeps their stored colour.
+    tokenizer (str|Tokenizer): A name for `build_vocabulary`, or the object that a recipe's steps share.
 """
 
 import importlib

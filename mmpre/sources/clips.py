@@ -61,11 +61,11 @@ def read_clips(
         split: The split to keep, if the manifest has a `split` column.
         root: What relative paths are joined to; by default the manifest's folder.
         labels: A class list: a file, or the names in order. Without one, text labels are numbered in sorted order.
-        columns: The manifest's names for the columns, such as {"path": "video"}.
+        columns: The manifest's names for them.
         form: "general", "something_something", "kinetics" or "ucf101". By default it is told from the content.
         path_template: Makes each path from the row's columns, such as "{label}/{youtube_id}.mp4".
-        label_type: "single" for one class in each row, "multi" for several, or "real" for numbers to predict. The
-            last two make `label` a list of ids, or float64. See `targets.read_labels`.
+        label_type: "single" for one class in each row, "multi" for several, or "real" for numbers to predict. The last
+            two make `label` a list of ids, or float64. See `targets.read_labels`.
 
     Returns:
         `id`, `path`; `start_seconds`, `end_seconds` (float64, NaN if absent); `label`, `frame_count` (int64, -1 if
@@ -107,7 +107,7 @@ def read_audio_files(
     path_template: str | None = None,
     label_type: str = "single",
 ) -> Rows:
-    """Reads one split of a list, a folder or tars of audio files. The arguments are those of `read_clips`.
+    """Reads a list, a folder or tars of audio files. `path_template` and `label_type` are as for `read_clips`.
 
     Returns:
         `id`, `path`; `start_seconds`, `end_seconds` (float64, NaN if absent); `label` (int64, -1 if absent).
@@ -129,7 +129,7 @@ def read_images(
     path_template: str | None = None,
     label_type: str = "single",
 ) -> Rows:
-    """Reads one split of a list, a folder or tars of images. The arguments are those of `read_clips`.
+    """Reads a list, a folder or tars of images. `path_template` and `label_type` are as for `read_clips`.
 
     Returns:
         `id`, `path`; `label` (int64, -1 if absent).

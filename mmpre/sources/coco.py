@@ -198,7 +198,7 @@ def read_instances(
         split: The split to keep, if the manifest has splits. A COCO file has none.
         root: The folder of the images. By default it is looked for where COCO's layout has it.
         labels: A class list that numbers the categories by name. By default a label is its category id's rank.
-        columns: The names of a general form's columns.
+        columns: The manifest's names for them.
 
     Returns:
         `id`, `path`; `height`, `width` (int64, -1 if absent); `objects`, a JSON list of objects with `bbox`

@@ -40,7 +40,7 @@ def read_conversations(
         split: The split to keep, if the manifest has a `split` column. In training, every prompt needs its answer.
         root: What relative paths are joined to; by default the manifest's folder, or where COCO's layout has images.
         labels: Unused: text has no classes.
-        columns: The manifest's names for the columns, such as {"caption": "text"}.
+        columns: The manifest's names for them.
         prompt: What a caption answers, in rows without a `prompt` of their own. Of a list, each epoch of training
             samples one for each row, and evaluation takes the first.
 

@@ -55,7 +55,7 @@ def read_av_clips(
         split: The split to keep, if the manifest has splits.
         root: What relative paths are joined to; by default the manifest's folder.
         labels: A class list, such as `audioset_labels.csv`. Without one, text labels are numbered in sorted order.
-        columns: The manifest's names for the columns, such as {"path": "video"}.
+        columns: The manifest's names for them.
         form: "general", "vggsound" or "audioset". By default it is told from the content.
         offsets: Fixed-offset files, or folders of them, to join to the rows outside training.
         on_missing_offset: For a clip that `offsets` lacks: "raise"; "drop" it; or "draw" its offset from the seed.

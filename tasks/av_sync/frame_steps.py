@@ -28,9 +28,11 @@ def crop_or_zoom(
     zoom_size: int | Sequence[int] | None = None,
     random: bool | None = None,
 ) -> Example:
-    """Plans a crop as `crop_frames` does, but in training sometimes a smaller one, for `enlarge_zoom` to bring to size.
+    """Plans a crop as `crop_frames` does, central or `random`, or a smaller one for `enlarge_zoom`.
 
-    `zoom_size` is by default six sevenths of `size`, so 192 for 224.
+    Args:
+        zoom_probability: Of the smaller crop, in training.
+        zoom_size: By default six sevenths of `size`, so 192 for 224.
     """
     plan, sides = VideoPlan(example), height_and_width(size)
     place = seed if (training if random is None else random) else None

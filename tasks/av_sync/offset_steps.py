@@ -99,6 +99,8 @@ def crop_with_offset(
     class's offset in mode "grid", else the offset itself) and `out_of_sync` (int64: the row's `oos_target` if it has
     one, else whether the offset is outside -0.125 to 0.045 s).
 
+    Offsets are rounded to hundredths of a second.
+
     Args:
         example: A plan with audio. It may have a row's `offset_sec` and `vstart_sec`, NaN if absent.
         seed: The step's seed.
@@ -106,10 +108,10 @@ def crop_with_offset(
         seconds: The window's length.
         max_offset_seconds: The largest offset, either way.
         num_classes: Evenly spaced classes from the smallest offset to the largest.
-        extreme_offset_seconds: The offset of one more class, usually so large that video and audio do not overlap.
-        mode: How to draw: "grid", "uniform" or "uniform_binary". Offsets are rounded to hundredths of a second.
+        extreme_offset_seconds: The offset of one more class. Synchformer uses the segments' span, 4.8.
+        mode: "grid", "uniform" or "uniform_binary".
         out_of_sync_probability: The share of "uniform_binary" offsets that are out of sync.
-        jitter_seconds: In training, the largest further shift of the audio.
+        jitter_seconds: In training, the largest further shift of the audio; at most half the step between classes.
         fixed_offsets: Whether to use the offset and start of rows that have them. By default, outside training.
         fps: The plan's frame rate.
         sample_rate: The plan's sample rate.
@@ -162,9 +164,18 @@ def crop_for_syncability(
     """Plans a window that just holds the segments. Half the time its audio is offset by the window's whole length.
 
     Beside the module's features it adds `syncable` (int64: 0 for those windows, 1 for an offset on the grid) and
-    `offset_class`. With `fixed_offsets`, a row's own offset is syncable up to `max_offset_seconds`, and not jittered.
-    `round_window` rounds the window's length to hundredths of a second, as Synchformer does; at rates other than 25 fps
-    that can cost the segments a frame. Other settings are those of `crop_with_offset` and `plan_segments`.
+    `offset_class`.
+
+    Args:
+        max_offset_seconds: As for `crop_with_offset`.
+        num_classes: Likewise.
+        segment_frames: As for `plan_segments`.
+        num_segments: Likewise.
+        segment_stride: Likewise.
+        round_window: Rounds its length to hundredths of a second, as Synchformer does. That can cost a frame, except at
+            25 fps.
+        jitter_seconds: Training's largest further shift.
+        fixed_offsets: Uses rows' own offsets, without jitter. Those up to `max_offset_seconds` are syncable.
     """
     check_numbers(0, jitter_seconds=jitter_seconds)
     grid = offsets.class_grid(max_offset_seconds, num_classes)
@@ -199,7 +210,7 @@ def crop_without_offset(
     fps: float = FPS,
     sample_rate: int = SAMPLE_RATE,
 ) -> Example:
-    """Plans a window in sync: in the middle of the clip, or in training at a random frame and with jitter."""
+    """Plans a window of `seconds` in sync: central, or in training random and shifted by up to `jitter_seconds`."""
     check_numbers(0, jitter_seconds=jitter_seconds)
     example, num_frames, num_samples = planned_lengths(example, fps=fps, sample_rate=sample_rate)
     window = Window(seconds, fps, sample_rate)

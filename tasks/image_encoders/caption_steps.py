@@ -69,12 +69,14 @@ def tokenize_caption(
 
     It also adds `fixed_length`, True. As an output, that keeps `mmpre.torch.model_inputs` from trimming the padding.
 
+    A tokenizer from Hugging Face brings its own special tokens and padding. Any other gives its start token, the text,
+    its end token, and zeros.
+
     Args:
         example: A row with `caption_list`.
         seed: Supplied.
         training: Supplied.
-        tokenizer: "clip", "hf:NAME" or another name that `build_vocabulary` knows. One from Hugging Face brings its
-            own special tokens and padding. Any other gives its start token, the text, its end token, and zeros.
+        tokenizer: A name for `build_vocabulary`.
         length: A longer caption is cut, and keeps its special tokens.
     """
     check_counts(length=length)

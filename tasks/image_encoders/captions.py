@@ -34,7 +34,7 @@ def read_captions(
         split: The split to keep, if the manifest has a `split` column.
         root: What relative paths are joined to; by default the manifest's folder.
         labels: Refused, as there are no classes.
-        columns: The manifest's names for the columns, such as {"caption": "title"}.
+        columns: The manifest's names for them.
 
     Returns:
         `id`, `path`; `caption_list`, at least one text.

@@ -38,6 +38,9 @@ def sample_context_and_target(
 ) -> Example:
     """Plans context frames and, after a gap, target frames. A video that is too short is a bad row.
 
+    Milliseconds become frames at the nearest usual rate: 150 ms is 4 frames at 25 or 30 fps, and a video then needs 12
+    frames.
+
     Args:
         example: A probed clip.
         seed: The step's seed.
@@ -142,6 +145,15 @@ def mask_patches(
 
     If the number of hidden tokens is drawn, n is the most that it can be; `targets_mask`, bool [n], is false on the
     zeros that pad the rest.
+
+    On a grid of F x h x w tokens with ratio r, a mask hides a uniform subset of exactly this size:
+    - "tube": int(r h w) cells, the same in every frame.
+    - "random": int(r F h w) tokens.
+    - "tube_row": int(r h) rows, sampled anew for each frame.
+    - "random_row": F int(r h) rows from all frames.
+    - "factored": int(r h w) cells, sampled anew for each of the last frames.
+
+    The ratio "magvit" is cos(U(0, 1) pi / 2), and "maskvit" is U(0.5, 1).
 
     Args:
         example: Its `video` is uint8 [T, H, W, 3], and is left as it is.

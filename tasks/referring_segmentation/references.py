@@ -43,7 +43,7 @@ def read_referring(
         split: The split to keep, if the manifest has splits.
         root: What relative paths are joined to; by default the manifest's folder, or where RefCOCO's layout has images.
         labels: A class list for a general form's text labels.
-        columns: The manifest's names for the columns, such as {"sentence": "text"}.
+        columns: The manifest's names for them.
         test_split: Which rows the split "test" means: "testA", "testB", "testC", or "test" for all of them.
         instances: The COCO file that refs point into; by default `instances.json` beside them.
         masks: The folder of a prepared list's `<segment_id>.png`; by default it is looked for near the list.

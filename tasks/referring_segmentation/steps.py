@@ -36,7 +36,7 @@ def tokenize_sentences(
         example: A row with `sentences`, a JSON list.
         seed: The step's seed.
         split: The split that is being read.
-        tokenizer: "clip", "clip-PATH", "hf-NAME" or another name that `build_vocabulary` knows.
+        tokenizer: A name for `build_vocabulary`.
         length: A longer sentence is cut, and keeps its end token.
         max_sentences: A test row with more is a bad row.
     """

@@ -25,11 +25,23 @@ def rand_augment_frames(
 ) -> Example:
     """Runs RandAugment on `video`, with draws of its own for each planned repeat.
 
+    The string is "rand", followed by any of these fields, each after a "-":
+    - m7: the magnitude, from 0 to 10. By default 10.
+    - n4: how many operations are picked; by default 2. Each then runs with probability 0.5.
+    - mstd0.5: the standard deviation of the magnitude; by default 0.
+    - inc1: uses the "Increasing" variants, whose effect grows with the magnitude.
+    - w0: picks by timm's weights, without replacement.
+
+    It picks from AutoContrast, Equalize, Invert, Posterize, Solarize, SolarizeAdd, Color, Contrast, Brightness,
+    Sharpness, Rotate, ShearX, ShearY, TranslateXRel and TranslateYRel. `operations` may also name PosterizeOriginal,
+    TranslateX and TranslateY. A clip's frames share their random choices, but each uses its own statistics. Each
+    operation is within one level of Pillow's.
+
     Args:
         example: With uint8 `video`. It becomes [R, T, H, W, 3] if repeats or their crops are planned.
         seed: Supplied.
-        config: timm's string. None or "" turns the step off.
-        interpolation: Of the geometric operations: "bilinear", "bicubic", or "random" to draw one for each.
+        config: timm's string. None turns the step off.
+        interpolation: "bilinear", "bicubic" or "random".
         operations: The names to pick from, in place of the usual fifteen.
         whole_frames: Also augments what the planned crop will drop, for a later step that looks at it.
         key: The video.

@@ -11,7 +11,10 @@ from . import bars
 def remove_bars(
     example: Example, *, color: str = "black", threshold: float | None = None, max_trim: float = 0.3, key: str = "video"
 ) -> Example:
-    """Trims the bars around [T, H, W, 3] or [H, W, 3], as `mmpre.ops.remove_bars` does. Resize after it."""
+    """Trims bars whose `color` is "black" or "white", within `threshold`, up to the share `max_trim`.
+
+    It takes [T, H, W, 3] or [H, W, 3]; see `mmpre.ops.remove_bars`. Resize after it.
+    """
     check_numbers(0, 0.5, max_trim=max_trim)
     pixels = example[key]
     if len(pixels.shape) not in (3, 4) or pixels.shape[-1] not in (3, None):

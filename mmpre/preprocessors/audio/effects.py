@@ -46,7 +46,7 @@ def change_volume(
     unit: str = "amplitude",
     key: str = "audio",
 ) -> Example:
-    """Scales the audio by a gain in "amplitude", "db" or "power", and clamps it to ±1."""
+    """Scales the audio by `gain`, whose `unit` is "amplitude", "db" or "power", and clamps it to ±1."""
     return _sometimes(example, key, seed, probability, functools.partial(effects.change_volume, gain=gain, unit=unit))
 
 
@@ -60,7 +60,7 @@ def shift_pitch(
     sample_rate: int = SAMPLE_RATE,
     key: str = "audio",
 ) -> Example:
-    """Moves the pitch by hundredths of a semitone, and keeps the timing."""
+    """Moves the pitch by `cents`, hundredths of a semitone, and keeps the timing."""
     effect = functools.partial(effects.shift_pitch, cents=cents)
     return _sometimes(example, key, seed, probability, effect, sample_rate=sample_rate)
 
@@ -76,7 +76,7 @@ def lowpass_audio(
     sample_rate: int = SAMPLE_RATE,
     key: str = "audio",
 ) -> Example:
-    """Muffles the audio with a two-pole low-pass filter."""
+    """Applies a two-pole low-pass filter at `cutoff_hz`, with the quality factor `q`."""
     effect = functools.partial(effects.lowpass, cutoff_hz=cutoff_hz, q=q)
     return _sometimes(example, key, seed, probability, effect, sample_rate=sample_rate)
 

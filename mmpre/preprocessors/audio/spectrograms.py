@@ -33,7 +33,14 @@ def mel_spectrogram(
     power: float = 2.0,
     key: str = "audio",
 ) -> Example:
-    """Replaces [..., samples] with its mel spectrogram. See `ops.spectrograms.mel_spectrogram` for the settings."""
+    """Replaces [..., samples] with its mel spectrogram: `num_bands` bands from `min_hz` to `max_hz`.
+
+    Args:
+        fft_samples: The FFT's length.
+        window_samples: The Hann window; by default the FFT's length.
+        hop_samples: Between spectra; by default half a window.
+        power: 1 for magnitudes, 2 for power.
+    """
     audio = spectrograms.mel_spectrogram(
         example[key],
         sample_rate=sample_rate,
@@ -51,7 +58,7 @@ def mel_spectrogram(
 
 @step("tensor")
 def log_audio(example: Example, *, epsilon: float = 1e-6, key: str = "audio") -> Example:
-    """Takes ln(x + epsilon)."""
+    """Takes ln(x + `epsilon`)."""
     return {**example, key: spectrograms.log_energy(example[key], epsilon=epsilon)}
 
 
@@ -59,7 +66,15 @@ def log_audio(example: Example, *, epsilon: float = 1e-6, key: str = "audio") ->
 def pad_audio(
     example: Example, *, length: int = 66, mode: str = "constant", value: float = 0.0, key: str = "audio"
 ) -> Example:
-    """Pads or cuts the end of the last axis to `length`. Modes: "constant", "reflect", "replicate" and "circular"."""
+    """Pads or cuts the end of the last axis to `length`.
+
+    In the audio-visual recipes, change `length` with the sample rate or the segments' duration, or the rest is cut off.
+    Losing over a tenth gets a warning.
+
+    Args:
+        mode: "constant", "reflect", "replicate" or "circular".
+        value: The constant.
+    """
     found = example[key].shape[-1]
     if found is not None and 0 < length < 0.9 * found:  # As after a change of SAMPLE_RATE or SEGMENT_FRAMES alone.
         _logger.warning(

@@ -25,7 +25,10 @@ def _describe_probe(features: Features, settings: Settings) -> Features:
 def probe_audio(
     example: Example, *, sample_rate: int = SAMPLE_RATE, column: str = "path", key: str = "audio"
 ) -> Example:
-    """Reads the index of the file in `column`, and plans all its audio, or the row's time range, at `sample_rate`."""
+    """Reads the index of the file in `column`, and plans all its audio, or the row's time range, at `sample_rate`.
+
+    The file may be audio or video. Give later steps the same rate.
+    """
     check_counts(sample_rate=sample_rate)
     path = file_in(example, column, key)
     first, length, error = decoding.probe_audio(
@@ -52,13 +55,14 @@ def crop_audio(
     sample_rate: int = SAMPLE_RATE,
     key: str = "audio",
 ) -> Example:
-    """Plans a window of a fixed length.
+    """Plans a window of `seconds`.
+
+    The mask follows the last axis: after `mel_spectrogram` it has one value for each spectrum.
 
     Args:
         example: With the plan of some audio.
         seed: Supplied.
         training: Supplied.
-        seconds: The window's length.
         position: "start", "center" or "random". By default it is random in training, and else central.
         on_short: "pad" appends zeros, and adds `{key}_mask`, which is false on them. "reject" makes the row bad.
         on_long: "crop", or "reject" where all the audio is needed, as for a transcript.

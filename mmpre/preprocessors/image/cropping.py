@@ -26,7 +26,7 @@ def place_crop(plan: PixelPlan, height: Any, width: Any, seed: tf.Tensor | None,
 
 @step("plan")
 def resize_short_side(example: Example, *, size: int = 224, method: str = "opencv", key: str = "video") -> Example:
-    """Plans a resize of the short side to `size`: "opencv" is plain bilinear, and Pillow's methods are antialiased."""
+    """Plans a resize of the short side to `size`."""
     check_choice("method", method, resizing.METHODS)
     check_counts(size=size)
     check_limit("frame_pixels", size**2, f"the number of pixels in a frame with a short side of {size}")
@@ -56,7 +56,8 @@ def crop_frames(
 ) -> Example:
     """Plans one crop for all frames: central, or at a `random` place, which by default it is in training.
 
-    Where the centre lies between two pixels, torchvision rounds to the "even" one, and transformers rounds "down".
+    Args:
+        rounding: Of a centre between two pixels: "even" as in torchvision, or "down" as in transformers.
     """
     check_choice("rounding", rounding, ("even", "down"))
     is_random = training if random is None else random
@@ -90,8 +91,8 @@ def random_resized_crop(
         size: One side, or (height, width).
         scale: The least and the greatest share of the frame.
         ratio: The least and the greatest width / height.
-        motion_shift: Draws two boxes, and moves from one to the other over the clip.
-        method: How an image is resized, by default "pillow". See `resize_short_side`.
+        motion_shift: Moves from one random box to another over the clip.
+        method: For images; by default "pillow".
         key: The video or image.
     """
     check_ranges(1, scale=scale)

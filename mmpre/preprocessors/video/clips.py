@@ -42,17 +42,20 @@ def probe_clip(
     A clip that differs from the rates or size given here is conformed while it is decoded; one that has them is not
     touched.
 
+    Its audio becomes `audio`, or `{key}_audio` for another key. Later steps can read `frames`, `fps` and `sample_rate`;
+    for another key they are `{key}_frames` and so on. The time range of a column other than `path` is in the kept
+    columns `{column}_start_seconds` and `{column}_end_seconds`. Synchformer's released checkpoints were trained on PyAV
+    9's audio.
+
     Args:
         example: A row with `path`, and optionally `start_seconds`, `end_seconds` and `frame_count`.
         fps: The frame rate to conform to. Frame k is the one on screen k / fps after the start.
         short_side: The short side to conform to, antialiased.
-        sample_rate: The rate at which to read its audio, which becomes `audio`, or `{key}_audio` for another key.
-            None reads none.
-        legacy_audio_skip: Drops the first 1024 samples of files that mark priming, as PyAV 9 did when Synchformer's
-            released checkpoints were trained.
+        sample_rate: The rate at which to read its audio. None reads none.
+        legacy_audio_skip: Drops the first 1024 samples of files that mark priming, as PyAV 9 did.
         template: The file names in a folder of frames, numbered from 1.
-        column: The column that names the file.
-        key: The feature that the frames will become.
+        column: Names the file.
+        key: The frames' feature.
     """
     for name, value in {"fps": fps, "short_side": short_side, "sample_rate": sample_rate}.items():
         if value is not None and not value > 0:

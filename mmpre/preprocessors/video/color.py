@@ -21,6 +21,11 @@ def distort_color(
 
     It draws once per segment after `segment_video`, else once per clip. Factors are within 1 ± 0.8 * `strength`, and
     the hue turns by up to 0.2 * `strength` of its circle.
+
+    Args:
+        jitter_probability: Of the jitter.
+        gray_probability: Of the grey.
+        strength: Scales the jitter.
     """
     if not is_on(jitter_probability) | is_on(gray_probability):
         return example
@@ -36,7 +41,7 @@ def distort_color(
 
 @step("tensor", only="training")
 def jitter_color_per_frame(example: Example, *, seed: tf.Tensor, strength: float = 1.0, key: str = "video") -> Example:
-    """Jitters every frame as `distort_color` does, each with its own draw."""
+    """Jitters each frame by itself, as `distort_color` does at that `strength`."""
     frames = tf.shape(example[key])[:-3]
     draws = color.draw_distortion(seed, frames, jitter_probability=1.0, gray_probability=0.0, strength=strength)
     return {**example, key: color.distort(example[key], draws)}

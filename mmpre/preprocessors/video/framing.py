@@ -12,7 +12,7 @@ from mmpre.preprocessors.expectations import evaluate_statically, length_of
 def resize_video(
     example: Example, *, size: int | Sequence[int] = 224, antialias: bool = False, key: str = "video"
 ) -> Example:
-    """Resizes bilinearly to (height, width), or if `size` is one number, its short side to that."""
+    """Resizes bilinearly, with or without `antialias`. One number as `size` is the short side."""
     video, sides = example[key], height_and_width(size)
     if isinstance(size, int):
         old = (length_of(video, -3), length_of(video, -2))
@@ -24,5 +24,5 @@ def resize_video(
 def letterbox_video(
     example: Example, *, size: int | Sequence[int] = 224, antialias: bool = False, key: str = "video"
 ) -> Example:
-    """Resizes to fit in a square or in (height, width), and pads with black."""
+    """Resizes to fit in `size`, with or without `antialias`, and pads with black."""
     return {**example, key: framing.letterbox(example[key], *height_and_width(size), antialias=antialias)}

@@ -34,16 +34,16 @@ def sample_segments(
     validation: str = "even",
     key: str = "video",
 ) -> Example:
-    """Something-Something's sampler: in training, a random frame from each of `length` segments.
+    """Takes a frame from each of `length` segments, as for Something-Something. Test takes `views` clips.
+
+    Training takes a random frame of each segment. The original validates files by "even" and folders of frames by
+    "segments". A single test view starts at frame 0.
 
     Args:
         example: A plan.
         seed: Supplied.
         split: Supplied.
-        length: Frames in a clip.
-        views: Clips of a test video.
-        validation: Whether validation takes the middles of "even" parts of the whole video, as the original does for
-            files, or of the whole "segments" of training, as it does for folders of frames.
+        validation: Takes the middles of "even" parts of the video, or of training's "segments".
         key: The video.
     """
     plan, count = _unsampled(VideoPlan(example, key), split, length, views)
@@ -67,7 +67,7 @@ def sample_sparse(
     random: bool = True,
     key: str = "video",
 ) -> Example:
-    """Takes a frame from each of `length` spans that cover the video: the middle one, or a `random` one in training."""
+    """Takes the middle frame of each of `length` spans, or a `random` one in training. Test takes `views` clips."""
     plan, count = _unsampled(VideoPlan(example, key), split, length, views)
     if split == "train" and random:
         return _keep(plan, sampling.random_sparse(count, length, seeds.uniform(seed, shape=[length])))
@@ -88,7 +88,10 @@ def sample_dense(
     random: bool = True,
     key: str = "video",
 ) -> Example:
-    """Takes `length` frames from a window of `length * stride`: the middle one, or a `random` one in training."""
+    """Takes `length` frames, `stride` apart: centred, or at `random` in training. Test takes `views` clips.
+
+    A shorter video repeats frames.
+    """
     check_counts(stride=stride)
     plan, count = _unsampled(VideoPlan(example, key), split, length, views)
     if split == "train" and random:

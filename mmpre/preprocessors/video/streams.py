@@ -79,7 +79,7 @@ def conform_streams(
     size: int | Sequence[int] = 224,
     key: str = "video",
 ) -> Example:
-    """Does `resample_audio`, `resample_video` and `letterbox_video` to a video and its audio."""
+    """Resamples a video to `new_fps` and its audio to `new_rate`, and letterboxes the video."""
     example = _with_sample_rate(example, VideoPlan(example, key).audio.key, sample_rate, new_rate)
     example = _with_fps(example, key, fps, new_fps)
     return {**example, key: framing.letterbox(example[key], *height_and_width(size))}
@@ -114,7 +114,7 @@ def _describe_permuted(features: Features, settings: Settings) -> Features:
 def permute_streams(
     example: Example, *, audio: str | None = None, video: str | None = None, key: str = "video"
 ) -> Example:
-    """Rearranges the axes of a video or its audio by an einops pattern, such as "s f t -> s 1 f t"."""
+    """Rearranges the axes of the `video` or its `audio` by an einops pattern, such as "s f t -> s 1 f t"."""
     permuted = dict(example)
     for name, pattern in _patterns(audio, video, key).items():
         try:
