@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from mmpre.errors import ManifestError, suggest
 from mmpre.media import suffixes
 from mmpre.sources import coco, filenames
+from mmpre.sources.cells import as_text, objects
 from mmpre.sources.column_use import likely_column
 from mmpre.sources.dialects import MODALITIES, Conversation, ConversationParser, Image, Media, bad_text, listed
 from mmpre.sources.formats import documents
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.problems import RowError, logger, show
 from mmpre.sources.rows import canonical_split
-from mmpre.sources.table import ColumnMap, Table, as_text, objects
+from mmpre.sources.table import ColumnMap, Table
 
 _TEXT_COLUMNS = ("caption", "prompt", "question", "answer", "messages", "kind")
 _CHECKED_COLUMNS = ("path", "id", "split", "weight", *_TEXT_COLUMNS)

@@ -12,11 +12,12 @@ from typing import Any
 
 from mmpre import storage
 from mmpre.errors import ManifestError
+from mmpre.sources.cells import as_text, column_name, whole_number
 from mmpre.sources.formats import delimited, documents
 from mmpre.sources.formats.registry import Path
 from mmpre.sources.formats.text import parse_json, read_text, split_lines
 from mmpre.sources.problems import RowError, raising_problems, show
-from mmpre.sources.table import Table, as_text, column_name, whole_number
+from mmpre.sources.table import Table
 
 # A class-list file, the names in order, or a mapping of names to ids.
 Labels = Path | Sequence[str] | Mapping[str, int]

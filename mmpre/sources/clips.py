@@ -13,13 +13,14 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError, check_choice, suggest
 from mmpre.sources import filenames
+from mmpre.sources.cells import objects, whole_number
 from mmpre.sources.derived.targets import read_labels
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.labels import Classes, Labels, class_fields, read_classes
 from mmpre.sources.problems import logger
 from mmpre.sources.rows import Rows
 from mmpre.sources.saved_settings import with_saved_settings
-from mmpre.sources.table import ColumnMap, Table, objects, whole_number
+from mmpre.sources.table import ColumnMap, Table
 
 _IMAGE_COLUMNS = ("path", "id", "label", "split")
 _AUDIO_COLUMNS = (*_IMAGE_COLUMNS, "start_seconds", "end_seconds")

@@ -15,13 +15,14 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError, suggest
 from mmpre.sources import filenames, keep
+from mmpre.sources.cells import column_name, objects
 from mmpre.sources.formats import documents
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.labels import Classes, Labels, class_fields, read_classes
 from mmpre.sources.problems import RowError, logger, show
 from mmpre.sources.rows import Rows
 from mmpre.sources.saved_settings import with_saved_settings
-from mmpre.sources.table import ColumnMap, Table, column_name, objects
+from mmpre.sources.table import ColumnMap, Table
 
 _COLUMNS = ("path", "id", "split", "height", "width")
 _UNUSED_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)

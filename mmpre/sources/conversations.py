@@ -8,6 +8,7 @@ from typing import Any
 
 from mmpre.errors import ConfigError
 from mmpre.sources import keep
+from mmpre.sources.cells import as_text, objects
 from mmpre.sources.chats import Chat, read_chats, role_due, row_name
 from mmpre.sources.dialects import Image, Media, Part, Turn, bad_text, files_of
 from mmpre.sources.formats.registry import Path
@@ -15,7 +16,7 @@ from mmpre.sources.labels import Labels
 from mmpre.sources.problems import show
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import with_saved_settings
-from mmpre.sources.table import ColumnMap, as_text, objects
+from mmpre.sources.table import ColumnMap
 
 _PLACEHOLDER = "<|image|>"
 _ANY_PROMPT = "<one of the prompts>"

@@ -10,8 +10,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from mmpre.sources.cells import as_path, as_text
 from mmpre.sources.problems import RowError, show
-from mmpre.sources.table import as_path, as_text
 
 MODALITIES = ("image", "video", "audio")
 

@@ -15,6 +15,11 @@ MEDIA_SUFFIX_PATTERN = f"(?i:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})"
 _SAMPLE_ROWS = 8
 
 
+def modality_of(media: str) -> str:
+    """Returns "video", "audio" or "image" for a key of `SUFFIXES`."""
+    return {"images": "image", "audio": "audio"}.get(media, "video")
+
+
 def is_media(name: str) -> bool:
     """Says whether a name ends like that of a video, an audio file or an image, in any case."""
     return name.lower().endswith(MEDIA_SUFFIXES)

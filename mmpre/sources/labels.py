@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from mmpre.errors import suggest
+from mmpre.sources.cells import as_text, objects, whole_number
 from mmpre.sources.class_lists import NUMERIC, Classes, Labels, loosely, number_in, read_classes, spaced
 from mmpre.sources.problems import RowError, logger, show
-from mmpre.sources.table import Table, as_text, objects, whole_number
+from mmpre.sources.table import Table
 
 # How pandas, R, spreadsheets and databases write a missing value. "None" is left out: it is a common class.
 _MISSING = frozenset(["", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "null", "NULL", "\\N"])

@@ -1,10 +1,7 @@
 """A manifest's cells by column, and the checked conversions that all readers share."""
 
 import dataclasses
-import difflib
-import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +10,8 @@ import pyarrow as pa
 
 from mmpre import limits
 from mmpre.errors import ConfigError, ManifestError, suggest
-from mmpre.sources import arrays, keep
+from mmpre.sources import arrays, filenames, keep
+from mmpre.sources.cells import THOUSANDS, as_number, as_path, as_text, column_name, mistyped, split_name
 from mmpre.sources.column_use import ColumnUse, likely_column
 from mmpre.sources.formats import parts
 from mmpre.sources.formats.literals import parse_literal
@@ -24,87 +22,9 @@ from mmpre.sources.webdataset.tar_rows import Places
 # A reader's name for a column -> the manifest's name for it, its number from 1, or None to ignore it.
 ColumnMap = Mapping[str, str | int | None]
 
-_SPLIT_NAMES = {
-    **{name: name for name in SPLITS},
-    **dict.fromkeys(["val", "valid", "validate", "dev"], "validation"),
-    **dict.fromkeys(["testing", "testa", "testb", "testc", "testab", "testbc", "testac"], "test"),
-    "training": "train",
-}
-_MODALITIES = {"images": "image", "audio": "audio"}
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
-_CLOCK = re.compile(r"(?:0 days,? )?(?:([0-9]{1,6}):(?=[0-5][0-9]:))?([0-9]{1,6}):([0-5][0-9](?:\.[0-9]+)?)")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-_SPREADSHEET_DAMAGE = re.compile(r"#(NAME\?|REF!|VALUE!|N/A)|[0-9][.,][0-9]+E\+[0-9]+")
 _STRUCTURE = re.compile(r"[\[{]")
 _TEXT_LIST = re.compile(r"\[[\[\s]*[\"']|\[\]$")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
-
-
-def objects(values: Iterable[Any]) -> np.ndarray:
-    """Returns a 1-D object array, even of lists."""
-    return np.fromiter(values, dtype=object)
-
-
-def column_name(heading: object) -> str:
-    """Returns a heading as readers spell it: "Start Seconds " is "start_seconds"."""
-    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", str(heading)).lower()))
-
-
-def split_name(text: str) -> str | None:
-    """Returns "train", "validation" or "test" for the ways that manifests and folders spell them, else None."""
-    return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", text).lower())
-
-
-def _names_splits(column: np.ndarray) -> bool:
-    """Says whether a column divides the rows among splits."""
-    if not (len(column) and isinstance(column[0], str) and split_name(column[0])):
-        return False
-    return len({split_name(text) for text in {cell for cell in column if isinstance(cell, str)}} - {None}) > 1
-
-
-def mistyped(name: str, valid: Iterable[str]) -> str | None:
-    """Returns the valid name of which `name` looks like a slip. "height" is none of "weight", nor "idx" of "id"."""
-    alike = [other for other in valid if len(other) > 2 and other[0] == name[:1] and not name.startswith(f"{other}_")]
-    swapped = [other for other in alike if sorted(other) == sorted(name)]
-    return next(iter(swapped or difflib.get_close_matches(name, alike, n=1, cutoff=0.8)), None)
-
-
-def whole_number(text: str) -> int | None:
-    """Returns the integer in "12", or in "12.0" or "1.2e+01" as pandas and NumPy write it; else None."""
-    text = unicodedata.normalize("NFKC", text).strip().lower()
-    if re.fullmatch(r"[+-]?[0-9]{1,18}(,0{1,2})?", text):
-        return int(text.partition(",")[0])
-    is_whole = _NUMBER.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 2**53
-    return int(float(text)) if is_whole else None
-
-
-def as_text(value: Any) -> str:
-    """Returns a JSON string or number as trimmed text with composed accents, and null as ""."""
-    if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
-            raise RowError("bad_text", f"{show(value)} is not valid Unicode.", "Write it in UTF-8.")
-        return unicodedata.normalize("NFC", value.strip())
-    if not isinstance(value, int | float | None):
-        raise RowError("bad_row", f"{show(value)} stands where one value belongs.", "Write text or a number.")
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "" if value is None or value != value else str(value)
-
-
-def as_path(value: Any) -> str:
-    """Returns a file's name with forward slashes."""
-    path = as_text(value)
-    if not path:
-        raise RowError("bad_path", "the row names no file.", "Fill in its path, or delete the row.")
-    if _CONTROL.search(path):
-        cause = f"the path {show(path)} holds a line break, tab or other control character."
-        raise RowError("bad_path", cause, "Look for a stray quotation mark or a mix of separators.")
-    if _SPREADSHEET_DAMAGE.fullmatch(path):
-        cause = f"the path is {show(path)}: a spreadsheet took the name for a formula or a number."
-        raise RowError("bad_path", cause, "Import that column as text, and save it again.")
-    return path.replace("\\", "/")
 
 
 @dataclasses.dataclass(eq=False)
@@ -331,8 +251,8 @@ class Table:
                 pass
         commas = [cell for cell in column if "," in cell]
         # Semicolons are the mark of a locale with decimal commas. Elsewhere, "1,500" needs a cell like "2,5" beside it.
-        decimal_comma = bool(commas) and (self.layout.delimiter == ";" or not all(map(_THOUSANDS.fullmatch, commas)))
-        values = self.map(lambda cell: _number(name, cell, decimal_comma), column, placeholder=np.nan)
+        decimal_comma = bool(commas) and (self.layout.delimiter == ";" or not all(map(THOUSANDS.fullmatch, commas)))
+        values = self.map(lambda cell: as_number(name, cell, decimal_comma), column, placeholder=np.nan)
         return values.astype(np.float64)
 
     def counts(self, name: str) -> np.ndarray:
@@ -372,7 +292,7 @@ class Table:
             others: A table from which this one was selected, and its columns to add as `typed` gives them.
             **fields: Further fields of Rows. By default `media` has just `path`, holding what the reader looked for.
         """
-        media = dict(fields.pop("media", {"path": _MODALITIES.get(self.layout.media, "video")}))
+        media = dict(fields.pop("media", {"path": filenames.modality_of(self.layout.media)}))
         columns, further = dict(columns), {name: (others[0], name) for name in others[1]} if others else {}
         own = {*columns, *further}
         for name, modality in keep.wanted().items():
@@ -435,19 +355,8 @@ def _in_arrow(column: Any, good: np.ndarray | slice) -> pa.Array:
     return column if isinstance(good, slice) else column.filter(arrays.from_numpy(good))
 
 
-def _number(name: str, cell: str, decimal_comma: bool) -> float:
-    text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-")
-    if text in keep.ABSENT:
-        return math.nan
-    if decimal_comma and "." not in text:
-        text = text.replace(",", ".")
-    elif _THOUSANDS.fullmatch(text.replace(".", ",") if decimal_comma else text):
-        cause = f"`{name}` is {show(cell)}, in which the mark could stand for thousands or for decimals."
-        raise RowError("bad_number", cause, "Write the column with decimal points and no thousands marks.")
-    if name.endswith("_seconds") and (clock := _CLOCK.fullmatch(text)):
-        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
-    if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
-        clocks = ", or a time as MM:SS or H:MM:SS" if name.endswith("_seconds") else ""
-        remedy = f"Write one such as 1234.5, without units or thousands marks{clocks}."
-        raise RowError("bad_number", f"`{name}` is {show(cell)}, which is not a number.", remedy)
-    return float(text)
+def _names_splits(column: np.ndarray) -> bool:
+    """Says whether a column divides the rows among splits."""
+    if not (len(column) and isinstance(column[0], str) and split_name(column[0])):
+        return False
+    return len({split_name(text) for text in {cell for cell in column if isinstance(cell, str)}} - {None}) > 1

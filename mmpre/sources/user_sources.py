@@ -11,10 +11,11 @@ from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError, suggest
 from mmpre.media.suffixes import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from mmpre.sources import filenames, keep
+from mmpre.sources.cells import as_path, as_text, objects
 from mmpre.sources.labels import Labels, class_fields, classes_for, label_ids, read_classes
 from mmpre.sources.problems import show
 from mmpre.sources.rows import Layout, Rows, as_paths
-from mmpre.sources.table import Table, as_path, as_text, objects
+from mmpre.sources.table import Table
 
 _SHAPES = "Return a list of dicts, a dict of columns or an Arrow table."
 

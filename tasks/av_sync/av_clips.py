@@ -9,13 +9,14 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError, check_choice
 from mmpre.sources import filenames
+from mmpre.sources.cells import objects, split_name
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.formats.text import read_text, split_lines
 from mmpre.sources.labels import Labels, class_fields, classes_for, label_ids
 from mmpre.sources.problems import logger, raising_problems, show
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import with_saved_settings
-from mmpre.sources.table import ColumnMap, Table, objects, split_name
+from mmpre.sources.table import ColumnMap, Table
 from mmpre.sources.webdataset.tar_rows import split_path
 
 _OFFSET_COLUMNS = ("offset_sec", "vstart_sec", "oos_target")

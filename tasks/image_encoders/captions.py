@@ -4,13 +4,14 @@ from typing import Any
 
 from mmpre.errors import ConfigError
 from mmpre.sources import arrays, coco
+from mmpre.sources.cells import as_text, objects
 from mmpre.sources.formats import documents
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.labels import Labels
 from mmpre.sources.problems import RowError
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import with_saved_settings
-from mmpre.sources.table import ColumnMap, Table, as_text, objects
+from mmpre.sources.table import ColumnMap, Table
 
 _COLUMNS = ("path", "id", "split", "caption")
 _OTHER_NAMES = ("captions", "text")

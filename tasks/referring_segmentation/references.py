@@ -9,6 +9,7 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources import coco, filenames
+from mmpre.sources.cells import as_path, as_text, objects
 from mmpre.sources.columnar import hub_folders
 from mmpre.sources.formats import documents, folders
 from mmpre.sources.formats.registry import Path, open_table
@@ -17,7 +18,7 @@ from mmpre.sources.labels import Labels, class_fields, classes_for, label_ids
 from mmpre.sources.problems import EmptySplitError, RowError, show
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import relative_path, with_saved_settings
-from mmpre.sources.table import ColumnMap, Table, as_path, as_text, objects
+from mmpre.sources.table import ColumnMap, Table
 
 _COLUMNS = ("path", "id", "split", "mask", "segmentation", "sentence", "label", "height", "width", "bbox")
 _PREPARED = {"img_name": "path", "segment_id": "id", "cat": "label"}

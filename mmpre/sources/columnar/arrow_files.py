@@ -3,6 +3,7 @@
 Embedded media are read in place where the file holds their bytes as they are. The rest go into a local pack.
 """
 
+import abc
 import contextlib
 import functools
 import mmap
@@ -51,7 +52,7 @@ def read(manifest: Manifest) -> Table:
     return media_tables.tabulate(manifest, columns, features, "columnar")
 
 
-class _File:
+class _File(abc.ABC):
     """What Parquet and Arrow files share. `row` is the first of the batch that is being read, from 1."""
 
     schema: pa.Schema
@@ -67,12 +68,12 @@ class _File:
             yield batch
             self.row += len(batch)
 
-    def _batches(self, names: Sequence[str], packer: packs.Packer | None) -> Iterator[pa.RecordBatch]:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _batches(self, names: Sequence[str], packer: packs.Packer | None) -> Iterator[pa.RecordBatch]: ...
 
+    @abc.abstractmethod
     def copied_bytes(self, names: Sequence[str]) -> int:
         """Returns about how much of these columns cannot be read in place."""
-        raise NotImplementedError
 
 
 class _ParquetFile(_File):

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources import filenames
+from mmpre.sources.cells import objects
 from mmpre.sources.columnar import arrow_files
 from mmpre.sources.formats import several, text
 from mmpre.sources.formats.manifest import Manifest
-from mmpre.sources.table import Table, objects
+from mmpre.sources.table import Table
 from mmpre.sources.webdataset.tar_names import is_tar
 
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
@@ -132,7 +133,7 @@ def _read_metadata(part: Manifest) -> Table:
     for name in [name for name in cells if name not in part.columns.values()]:
         if found := re.fullmatch(r"(?:(.+)_)?file_names?", name):
             cells[found[1] or "path"] = cells.pop(name)
-            wanted = part.media.removesuffix("s").replace("clip", "video")
+            wanted = filenames.modality_of(part.media)
             if found[1] == wanted and wanted not in part.headings and "path" not in (*cells, *part.columns):
                 cells["path"] = cells.pop(wanted)
     if "label" in part.headings and "label" not in (*cells, *part.columns) and "path" in cells:

@@ -13,12 +13,13 @@ import pyarrow as pa
 
 from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError
+from mmpre.sources.cells import column_name
 from mmpre.sources.columnar import arrow_cells, media_tables, packs
 from mmpre.sources.columnar.arrow_cells import Features
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.problems import RowError, logger, show
 from mmpre.sources.stored import local_copies
-from mmpre.sources.table import Table, column_name
+from mmpre.sources.table import Table
 
 SUFFIX = ".mmpre-pack"
 _BATCH_ROWS = 1024

@@ -10,15 +10,15 @@ import numpy as np
 from mmpre import limits, storage
 from mmpre.errors import ManifestError
 from mmpre.sources import filenames, keep
+from mmpre.sources.cells import column_name, objects
 from mmpre.sources.columnar.arrow_cells import Features
 from mmpre.sources.columnar.packs import Span
 from mmpre.sources.formats.literals import parse_literal
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.rows import Layout
-from mmpre.sources.table import Table, column_name, objects
+from mmpre.sources.table import Table
 from mmpre.sources.webdataset.tar_rows import embedded_name
 
-_MODALITIES = {"images": "image", "audio": "audio"}
 _USUAL_NAMES = {
     "image": re.compile(r"(^|_)(images?|img|photo|jpe?g|png|webp)(_|$)"),
     "audio": re.compile(r"(^|_)(audios?|speech|wav|flac|mp3)(_|$)"),
@@ -108,7 +108,7 @@ def _usual(name: str, modality: str) -> bool:
 
 def _find_media(manifest: Manifest, table: Table, media: Mapping[str, str], taken: set[str]) -> str:
     """Returns the one column that holds the reader's media, or "". Embedded media come before columns of paths."""
-    wanted = _MODALITIES.get(manifest.media, "video")
+    wanted = filenames.modality_of(manifest.media)
     others = {*taken, *manifest.headings} - {*_MEDIA_HEADINGS} | taken
     found = [name for name in media if name not in others]
     if not found and not any(name in table and name in manifest.headings for name in _MEDIA_HEADINGS):

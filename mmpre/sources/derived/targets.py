@@ -13,11 +13,12 @@ import pyarrow as pa
 from mmpre import limits
 from mmpre.errors import ConfigError, check_choice
 from mmpre.sources import arrays
+from mmpre.sources.cells import as_text, objects, whole_number
 from mmpre.sources.class_lists import NUMERIC, Classes, Labels, read_classes
 from mmpre.sources.formats.literals import parse_literal
 from mmpre.sources.labels import classes_for, label_ids
 from mmpre.sources.problems import RowError, show
-from mmpre.sources.table import Table, as_text, objects, whole_number
+from mmpre.sources.table import Table
 
 LABEL_TYPES = ("single", "multi", "real")
 

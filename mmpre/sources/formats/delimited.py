@@ -14,6 +14,7 @@ import numpy as np
 from mmpre import limits
 from mmpre.errors import ManifestError
 from mmpre.sources import filenames
+from mmpre.sources.cells import column_name
 from mmpre.sources.formats.headers import (
     COMMENT,
     COMMON_HEADINGS,
@@ -30,7 +31,7 @@ from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.formats.text import split_lines
 from mmpre.sources.problems import Problem, report, show
 from mmpre.sources.rows import Layout
-from mmpre.sources.table import Table, column_name
+from mmpre.sources.table import Table
 
 _SAMPLE_LINES = 200
 _CHUNK_ROWS = 512

@@ -11,11 +11,12 @@ import numpy as np
 
 from mmpre import limits
 from mmpre.errors import ManifestError
+from mmpre.sources.cells import column_name, objects, split_name
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.formats.text import load_json, parse_json, split_lines
 from mmpre.sources.problems import Problem, report, show
 from mmpre.sources.rows import Layout
-from mmpre.sources.table import Table, column_name, objects, split_name
+from mmpre.sources.table import Table
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MAX_KEYS = 1000

@@ -15,10 +15,11 @@ from mmpre.media.image_formats import animation_format
 from mmpre.media.locators import find_blob
 from mmpre.media.suffixes import ANIMATION_SUFFIXES, IMAGE_SUFFIXES, MEDIA_SUFFIXES, suffix_of
 from mmpre.sources import filenames
+from mmpre.sources.cells import objects, split_name
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.problems import logger
 from mmpre.sources.rows import Layout
-from mmpre.sources.table import Table, objects, split_name
+from mmpre.sources.table import Table
 from mmpre.sources.webdataset import tar_names, tar_samples
 
 _SYSTEM_NAMES = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db")

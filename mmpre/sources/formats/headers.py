@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Collection, Sequence
 
 from mmpre.sources import filenames
+from mmpre.sources.cells import column_name, mistyped, split_name
 from mmpre.sources.formats.text import split_lines
 from mmpre.sources.problems import logger, show
-from mmpre.sources.table import column_name, mistyped, split_name
 
 # A line's number and its cells.
 Record = tuple[int, list[str]]

@@ -12,9 +12,10 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources import keep, problems
+from mmpre.sources.cells import objects, split_name
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.rows import Part
-from mmpre.sources.table import Table, objects, split_name
+from mmpre.sources.table import Table
 from mmpre.sources.webdataset import tar_names
 
 SEPARATOR = "::"

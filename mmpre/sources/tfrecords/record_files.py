@@ -10,13 +10,14 @@ import numpy as np
 from mmpre import limits, storage
 from mmpre.media.video import frame_sequences
 from mmpre.sources import keep
+from mmpre.sources.cells import column_name
 from mmpre.sources.columnar import media_tables
 from mmpre.sources.columnar.arrow_cells import Features
 from mmpre.sources.columnar.packs import Span
 from mmpre.sources.formats.literals import parse_literal
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.problems import Problem, collect_problems, logger, report, show
-from mmpre.sources.table import Table, column_name
+from mmpre.sources.table import Table
 from mmpre.sources.tfrecords import dmvr, record_index, tfds_files
 from mmpre.sources.tfrecords.record_index import Index
 from mmpre.sources.webdataset.tar_rows import Places

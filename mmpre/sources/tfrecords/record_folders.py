@@ -7,10 +7,11 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ManifestError
 from mmpre.sources import filenames
+from mmpre.sources.cells import split_name
 from mmpre.sources.formats import several
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.problems import EmptySplitError, show
-from mmpre.sources.table import Table, split_name
+from mmpre.sources.table import Table
 from mmpre.sources.tfrecords import record_files, record_index
 from mmpre.sources.tfrecords.tfds_files import FEATURES, INFO, listed_shards, read_schema
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from mmpre import storage
 from mmpre.errors import ManifestError
+from mmpre.sources.cells import column_name
 from mmpre.sources.formats.text import parse_json, read_text, split_lines
 from mmpre.sources.problems import show
-from mmpre.sources.table import column_name
 
 INFO, FEATURES, _LABELS = "dataset_info.json", "features.json", ".labels.txt"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"

@@ -12,12 +12,13 @@ from mmpre import limits, storage
 from mmpre.errors import ManifestError
 from mmpre.media.suffixes import ANIMATION_SUFFIXES
 from mmpre.sources import filenames, keep
+from mmpre.sources.cells import column_name, split_name
 from mmpre.sources.formats import documents
 from mmpre.sources.formats.manifest import Manifest
 from mmpre.sources.formats.text import decode_text, load_json
 from mmpre.sources.problems import Problem, RowError, report, show
 from mmpre.sources.rows import Layout
-from mmpre.sources.table import Table, column_name, split_name
+from mmpre.sources.table import Table
 from mmpre.sources.webdataset import tar_frames, tar_index, tar_names
 from mmpre.sources.webdataset.tar_rows import Places
 from mmpre.sources.webdataset.tar_scanner import MAX_TEXT_BYTES, TEXT_SUFFIXES, Member
