@@ -18,7 +18,7 @@ def define(values: flags.FlagValues) -> None:
     data_flags.define(values)
     flags.DEFINE_string("cache_dir", None, "Read what `mmpre cache` wrote there.", flag_values=values)
     flags.DEFINE_integer("batch_size", 8, "Examples per batch.", lower_bound=1, flag_values=values)
-    flags.DEFINE_boolean("compact", False, "Leave video as unsegmented uint8.", flag_values=values)
+    flags.DEFINE_boolean("compact", False, "Leave pixels as uint8.", flag_values=values)
     flags.DEFINE_integer("threads", None, "By default the usable cores.", lower_bound=1, flag_values=values)
     flags.DEFINE_float("seconds", 10, "How long to measure, after warming up.", lower_bound=0, flag_values=values)
     flags.DEFINE_boolean("json", False, "Print one JSON object, for scripts.", flag_values=values)

@@ -10,9 +10,10 @@ import gin
 import seqio
 import tensorflow as tf
 
-from mmpre.core import finish_kernel, gin_tables, seeds
+from mmpre.core import gin_tables, seeds
 from mmpre.core.features import Describe, Features
-from mmpre.core.finishing import Finish
+from mmpre.core.finish_kernel import apply_finish
+from mmpre.core.finishing import Finish, Unfinished
 from mmpre.core.setting_checks import check_example_size, check_types
 from mmpre.errors import check_choice
 
@@ -20,7 +21,7 @@ Example = dict[str, Any]
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 STAGES = ("plan", "pack", "decode", "tensor", "batch")
-SUPPLIED = ("seed", "training", "split")
+SUPPLIED = ("seed", "training", "split", "unfinished")
 
 # Given in place of its data, it makes a step or source return itself with gin's values filled in.
 BIND = object()
@@ -63,27 +64,42 @@ class Step:
     def runs_on(self, split: str) -> bool:
         return self.only is None or (self.only == "training") == (split == "train")
 
-    def call(self, data: Any, split: str, seed: tf.Tensor | None = None) -> Any:
-        """Returns whatever the function does, which may be a `Finish` that is yet to be applied."""
+    @property
+    def takes_unfinished(self) -> bool:
+        """Whether it can work on the uint8 pixels of a compact stream, or make some."""
+        return "unfinished" in inspect.signature(self.function).parameters
+
+    def run(
+        self, example: Example, split: str, seed: tf.Tensor | None = None, unfinished: Unfinished = None
+    ) -> tuple[Example, Finish | None]:
+        """Returns the example after the step, and any `Finish` that is yet to be applied to it."""
+        result = self.call(example, split, seed, unfinished)
+        if isinstance(result, Finish):
+            return example, result
+        return (dict(result[0]), result[1]) if isinstance(result, tuple) else (dict(result), None)
+
+    def call(self, data: Any, split: str, seed: tf.Tensor | None = None, unfinished: Unfinished = None) -> Any:
+        """Returns whatever the function does."""
         if is_built_in(self.function):  # A user's annotations may be looser than meant.
             check_types(self.function, self.settings)
-        supplied: dict[str, Any] = {"training": split == "train", "split": split}
+        supplied: dict[str, Any] = {"training": split == "train", "split": split, "unfinished": unfinished}
         wanted = inspect.signature(self.function).parameters
         if "seed" in wanted:
             supplied["seed"] = step_seed(data, self.name, self.occurrence) if seed is None else seed
         if "sequence_length" not in self.all_settings:
             supplied["sequence_length"] = None
         result = self.function(data, **{name: supplied[name] for name in supplied if name in wanted}, **self.settings)
-        if isinstance(result, Mapping) and self.stage != "batch":
-            check_example_size(result)
+        example = result[0] if isinstance(result, tuple) else result
+        if isinstance(example, Mapping) and self.stage != "batch":
+            check_example_size(example)
         return result
 
     def apply(self, example: Example, split: str, seed: tf.Tensor | None = None) -> Example:
         """Returns the example after the step."""
         if not self.runs_on(split):
             return example
-        result = self.call(example, split, seed)
-        return apply_finish(example, result) if isinstance(result, Finish) else result
+        example, finish = self.run(example, split, seed)
+        return apply_finish(example, finish) if finish else example
 
 
 def step(
@@ -104,7 +120,8 @@ def step(
                 Each keeps the `id`, `row`, `seed`, `error` and any `member` of one of its examples. A later step that
                 loses one example of several may keep the rest, and list the causes in `dropped`, string [n].
             "decode": reads what was planned.
-            "tensor": works on decoded data. It may return a `Finish` in place of the example.
+            "tensor": works on decoded data. It may return a `Finish` in place of the example, or both as a pair. In
+                a compact stream, a step that names `unfinished` is given the `Finish`es so far, and uint8 pixels.
             "batch": takes a padded batch, whose `seed` is one [2] tensor, and keeps `id`, `row` and `valid` as long as
                 the batch.
         only: Leaves the step out of the other kind of split.
@@ -191,10 +208,3 @@ def configurable(function: Callable[..., Any], *, denylist: list[str] | None = N
 def step_seed(example: Mapping[str, Any], name: str, occurrence: int = 0) -> tf.Tensor:
     """Returns the stateless seed, int64 [2], of the step `name` for this example, epoch and run seed."""
     return seeds.fold(example["seed"], f"{name}#{occurrence}")
-
-
-def apply_finish(example: Example, finish: Finish) -> Example:
-    """Finishes one example's frames now, rather than when its batch is stacked."""
-    rest = dict(example)
-    index = rest.pop(finish.index_key) if finish.index_key else None
-    return {**rest, finish.key: finish_kernel.finish_frames(example[finish.key], finish, index)}

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import buffers, finish_kernel
-from mmpre.core.finishing import Finish, final_shape
+from mmpre.core.finishing import Finish, inputs_of
 from mmpre.core.kernels import kernel
-from mmpre.core.steps import Example
+from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError
 from mmpre.pipeline.program import REPORT, Program, without_autograph
 from mmpre.pipeline.recipe import Recipe
@@ -18,6 +18,7 @@ from mmpre.pipeline.recipe import Recipe
 _ONLY_REPORTED = ("error", "slot", "dropped", "position")
 _ALSO_REPORTED = ("row", "member")
 _LARGE_BYTES = 1 << 16
+_PIXELS = ("video", "image", "crops")
 
 LOST_SLOTS = (
     "A preprocessor dropped, added or reordered examples, but each row must keep its slot. To leave a row out, mark it "
@@ -36,31 +37,47 @@ def check_static(specs: Mapping[str, Any]) -> None:
 
 
 def can_be_compact(recipe: Recipe, program: Program) -> bool:
-    """Returns whether normalising the pixels can be left to the device."""
-    return bool(program.finishes) and not recipe.steps["batch"]
+    """Returns whether normalising the pixels can surely be left to the device."""
+    takes = {
+        stage: [isinstance(step, Step) and step.takes_unfinished for step in recipe.steps[stage]]
+        for stage in ("decode", "tensor", "batch")
+    }
+    return any([*program.finishes, *takes["decode"], *takes["tensor"]]) and all(takes["batch"])
 
 
 def check_compact(recipe: Recipe, program: Program) -> None:
-    """Raises ConfigError unless `can_be_compact`."""
-    if not can_be_compact(recipe, program):
+    """Raises ConfigError if a compact recipe has pixels, but finishes them all itself."""
+    features = {key: info for key, info in recipe.features.items() if key in program.element_spec}
+    floats = [
+        key
+        for key, info in features.items()
+        if info.modality in _PIXELS and program.element_spec[key].dtype.is_floating
+    ]
+    if floats and not program.finishes:
         raise ConfigError(
-            f"These {recipe.split} examples cannot be compact: that needs uint8 pixels up to a last tensor step "
-            "that finishes them, and no batch steps; and of an export, that it was written compact. Leave out "
-            "`compact`."
+            f"These {recipe.split} examples cannot be compact: that needs `{floats[0]}` as uint8 up to a last tensor "
+            "step that finishes it. Move the steps that follow that one before it, or leave out `compact`."
         )
 
 
 @kernel("stack_examples")
-def _stack(sources: np.ndarray, table: np.ndarray, layout: str, index: np.ndarray, *examples: np.ndarray) -> np.ndarray:
-    shape = final_shape(examples[0].shape, index.shape[1:], layout) if layout else examples[0].shape
-    out = buffers.empty((len(examples), *shape), table.dtype)
+def _stack(sources: np.ndarray, *examples: np.ndarray) -> np.ndarray:
+    out = buffers.empty((len(examples), *examples[0].shape), examples[0].dtype)
+    for place, source in enumerate(sources.tolist()):
+        out[place] = 0 if source < 0 else examples[source]
+    return out
+
+
+@kernel("stack_and_finish")
+def _stack_and_finish(sources: np.ndarray, shape: np.ndarray, *arguments: Any) -> np.ndarray:
+    finish, inputs, examples = finish_kernel.from_arguments(*arguments)
+    out = buffers.empty(shape.tolist(), finish.table.dtype)
     for place, source in enumerate(sources.tolist()):
         if source < 0:
             out[place] = 0
-        elif layout:
-            finish_kernel.write_finished(out[place], examples[source], table, layout, index[place])
         else:
-            out[place] = examples[source]
+            example = {key: values[place] for key, values in inputs.items()} | {finish.key: examples[source]}
+            finish_kernel.write_finished(out[place], finish, example)
     return out
 
 
@@ -74,7 +91,7 @@ def stack(examples: tf.data.Dataset, batch_size: int, finishes: Sequence[Finish]
     check_static(specs)
     by_key = {finish.key: finish for finish in finishes}
     large = {key for key, spec in specs.items() if _is_large(spec) or key in by_key}
-    large -= {finish.index_key for finish in finishes}
+    large -= {*inputs_of(finishes)}
 
     def wrap(example: Example) -> Example:
         return {key: tf.raw_ops.OptionalFromValue(components=[x]) if key in large else x for key, x in example.items()}
@@ -92,13 +109,15 @@ def stack(examples: tf.data.Dataset, batch_size: int, finishes: Sequence[Finish]
         batch = {REPORT + key: stacked[key] for key in (*_ONLY_REPORTED, *_ALSO_REPORTED) if key in stacked}
         batch |= {key: _copy(stacked[key], sources) for key in specs if key not in (*large, *_ONLY_REPORTED)}
         for key in large:
-            shape, table, layout = specs[key].shape, tf.zeros([0], specs[key].dtype), ""
-            index = tf.zeros([batch_size, 0], tf.int32)
+            own = unwrap(key, stacked[key])
             if finish := by_key.get(key):
-                index = batch.pop(finish.index_key) if finish.index_key else index
-                shape, table, layout = final_shape(shape, index.shape[1:], finish.layout), finish.table, finish.layout
-            spec = tf.TensorSpec([batch_size, *shape], table.dtype)
-            batch[key] = _stack(sources, table, layout, index, *unwrap(key, stacked[key]), returns=spec)
+                spec = tf.TensorSpec([batch_size, *finish.shape_of(specs)], finish.table.dtype)
+                arguments = spec.shape.as_list(), *finish_kernel.arguments(finish, batch), *own
+                batch[key] = _stack_and_finish(sources, *arguments, returns=spec)
+            else:
+                spec = tf.TensorSpec([batch_size, *specs[key].shape], specs[key].dtype)
+                batch[key] = _stack(sources, *own, returns=spec)
+        batch = {key: value for key, value in batch.items() if key not in inputs_of(finishes)}
         return {**batch, "valid": valid}
 
     wrapped = examples.map(without_autograph(wrap)) if large else examples

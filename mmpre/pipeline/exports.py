@@ -60,10 +60,10 @@ class _Export:
         """Returns an example's features, and its error."""
         number = (epoch * len(self.rows) + row) % self._shards.records
         if error := error or self._index["error"][number]:
-            return (*(_blank(**spec) for spec in self._specs.values()), error)
+            return (*(_blank(spec["dtype"], spec["shape"]) for spec in self._specs.values()), error)
         place = (int(self._index[name][number]) for name in ("offset", "length", "checksum"))
         features = self._shards.encoding.decode(self._shards.read_record(number, *place), self._specs)
-        return (*(_aligned(features[key]) for key in self._specs), "")
+        return (*(_aligned(features[key], spec["shape"]) for key, spec in self._specs.items()), "")
 
 
 def _members(sets: Mapping[str, ShardSet]) -> list[Member]:
@@ -162,11 +162,13 @@ def _blank(dtype: str, shape: list[int]) -> np.ndarray:
     return np.full(shape, b"", object) if dtype == "string" else buffers.zeros(shape, dtype)
 
 
-def _aligned(array: np.ndarray) -> np.ndarray:
+def _aligned(array: np.ndarray, shape: list[int]) -> np.ndarray:
+    """Returns a copy that TensorFlow can adopt, with zeros for what was trimmed."""
     if array.dtype == object:
         return array
-    copy = buffers.empty(array.shape, array.dtype)
-    copy[...] = array
+    copy = buffers.empty(shape, array.dtype)
+    values = copy.reshape(-1)
+    values[: array.size], values[array.size :] = array.reshape(-1), 0
     return copy
 
 
@@ -202,6 +204,11 @@ def read(
     options = Options(
         batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error or "skip", compact, threads, prefetch
     )
+    if compact and shards.facts["compact"] != "True":
+        raise ConfigError(
+            f"{folder}: these examples cannot be compact, since the export was written without --compact. Write it "
+            "again with that, or leave out `compact`."
+        )
     members = _members(sets)
     if workers := check_workers(workers):
         return WorkerStream(members, options, pool_for("read", folder, options, workers), state)

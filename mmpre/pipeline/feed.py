@@ -47,6 +47,10 @@ class Member:
         """Each row's weight, if rows are sampled by weight."""
         return self.recipe.weighting.of(self.rows)
 
+    def compacted(self) -> "Member":
+        """Returns the member with a recipe whose pixels stay uint8."""
+        return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, compact=True))
+
     def compile(self, *stages: str) -> Program:
         """Traces some of the recipe's stages, from the first, for these rows."""
         no_slots = Slots(*np.zeros((4, 0), np.int64))

@@ -66,7 +66,8 @@ def load(
         on_error: "skip" logs a bad row and marks its slot not `valid`; "raise" stops. By default training skips.
         cache_dir: A folder that `mmpre cache` wrote, to read in place of the manifest and media; or one per member.
             If a manifest is given too, the cache must match it.
-        compact: Leaves the video as unsegmented uint8, to be finished on the device.
+        compact: Leaves pixels as uint8, for `mmpre.torch.loader` to finish on the device. Where a recipe resizes in
+            floats, that rounds them to whole levels. Without pixels it changes nothing.
         state: What `Stream.state` returned, to go on from there.
         threads: In each process. By default they share this rank's part of the usable cores.
         prefetch: Finished batches to keep ready.

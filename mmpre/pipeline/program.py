@@ -6,13 +6,14 @@ import fnmatch
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from mmpre.core.finishing import Finish
-from mmpre.core.steps import Example, Step, apply_finish
+from mmpre.core.finish_kernel import apply_finish
+from mmpre.core.finishing import Finish, Unfinished, inputs_of
+from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, Error, suggest
 from mmpre.pipeline import kept_columns, maps
 from mmpre.pipeline.fingerprints import Fingerprint, name_of
@@ -61,10 +62,13 @@ class Program:
         return examples.map(finish, num_parallel_calls=parallel)
 
 
-def compile_stages(recipe: Recipe, stages: Sequence[str], inputs: tf.data.Dataset) -> Program:
+def compile_stages(
+    recipe: Recipe, stages: Sequence[str], inputs: tf.data.Dataset, unfinished: Sequence[Finish] = ()
+) -> Program:
     """Traces these stages for the elements of `inputs`, which is not read. Raises ConfigError, naming the step.
 
     Neighbouring `Step`s are one function, except that decoding starts a new one, so that plans can be weighed.
+    `unfinished` is what the batches of a compact stream still lack when they reach the batch steps.
     """
 
     def kind(entry: tuple[str, Any]) -> tuple[bool, bool]:
@@ -75,11 +79,16 @@ def compile_stages(recipe: Recipe, stages: Sequence[str], inputs: tf.data.Datase
     if "tensor" in stages and not (runs and runs[-1][0]):
         runs.append((True, False, []))
     parts: list[maps.Part] = []
-    finishes: list[Finish] = []
+    finishes = list(unfinished)
+    if unfinished and (plain := [step for own, _, steps in runs if not own for step in steps]):
+        raise _needs_floats(plain[0], unfinished[0].key)
 
     def run_steps(steps: Sequence[Step], selects: bool) -> Callable[[Example], Example]:
         def run(example: Example) -> Example:
             example, report = split_report(example)
+            if unfinished:
+                example, finishes[:] = _apply_to_compact_batch(recipe, steps, example, unfinished)
+                return example | report
             example, deferred = _apply(recipe, steps, example, defer=selects)
             if not selects:
                 return example | report
@@ -114,25 +123,78 @@ def split_report(batch: Example) -> tuple[Example, Example]:
     return {key: value for key, value in batch.items() if key not in report}, report
 
 
+class _Applied(NamedTuple):
+    """A `Finish` that may yet be taken back: the features that it read, and what it made of them."""
+
+    finish: Finish
+    read: Example
+    finished: tf.Tensor
+
+
 def _apply(recipe: Recipe, steps: Sequence[Step], example: Example, *, defer: bool) -> tuple[Example, list[Finish]]:
     """Applies the steps, except that with `defer` it takes back, and returns, each `Finish` that no later step used."""
-    applied = []
+    applied: dict[str, _Applied] = {}
     for step in steps:
         with _blaming(step, example):
-            result = step.call(example, recipe.split)
-            if isinstance(result, Finish):
-                before, example = example, apply_finish(example, result)
-                applied.append((result, before, example[result.key]))
-            else:
-                kept_columns.check_step(recipe.keep if step.stage != "batch" else (), step, example, result)
-                example = dict(result)
-    deferred = []
-    for finish, before, finished in applied if defer else ():
-        keys = [key for key, value in example.items() if value is finished]
-        if keys == [finish.key] and not finished.consumers() and finish.index_key not in example:
-            example |= {key: before[key] for key in (finish.key, finish.index_key) if key}
-            deferred.append(finish)
-    return example, deferred
+            unfinished = None
+            if defer and recipe.compact and step.takes_unfinished:
+                example, unfinished = _take_back(example, applied.values())
+            example, finishes = _run(recipe, step, example, unfinished)
+            for key, finish in finishes.items():
+                read = {name: example[name] for name in (key, *finish.inputs.values())}
+                example = apply_finish(example, finish)
+                applied[key] = _Applied(finish, read, example[key])
+    example, finishes = _take_back(example, applied.values() if defer else ())
+    return example, list(finishes.values())
+
+
+def _apply_to_compact_batch(
+    recipe: Recipe, steps: Sequence[Step], batch: Example, unfinished: Sequence[Finish]
+) -> tuple[Example, list[Finish]]:
+    """Applies batch steps. One that does not take uint8 pixels gets stand-ins for them, which it must leave alone."""
+    finishes = {finish.key: finish for finish in unfinished}
+    for step in steps:
+        with _blaming(step, batch):
+            if step.takes_unfinished:
+                batch, finishes = _run(recipe, step, batch, finishes)
+                continue
+            hidden = {key: batch[key] for key in (*finishes, *inputs_of(list(finishes.values())))}
+            stand_ins = {
+                key: tf.identity(tf.zeros(finish.shape_of(batch, 1), finish.table.dtype))
+                for key, finish in finishes.items()
+            }
+            batch, _ = _run(recipe, step, {key: x for key, x in batch.items() if key not in hidden} | stand_ins, None)
+        for key, stand_in in stand_ins.items():
+            if not _is_untouched(batch, key, stand_in):
+                raise _needs_floats(step, key)
+        batch |= hidden
+    return batch, list(finishes.values())
+
+
+def _run(recipe: Recipe, step: Step, example: Example, unfinished: Unfinished) -> tuple[Example, dict[str, Finish]]:
+    """Returns the example after a step, and the `Finish`es that it lacks, by key."""
+    result, finish = step.run(example, recipe.split, unfinished=unfinished)
+    kept_columns.check_step(recipe.keep if step.stage != "batch" else (), step, example, result)
+    return result, {**(unfinished or {}), **({finish.key: finish} if finish else {})}
+
+
+def _take_back(example: Example, applied: Iterable[_Applied]) -> tuple[Example, dict[str, Finish]]:
+    finishes = {}
+    for finish, read, finished in applied:
+        if _is_untouched(example, finish.key, finished) and not any(key in example for key in finish.inputs.values()):
+            example, finishes[finish.key] = example | read, finish
+    return example, finishes
+
+
+def _is_untouched(example: Example, key: str, tensor: tf.Tensor) -> bool:
+    return [name for name, value in example.items() if value is tensor] == [key] and not tensor.consumers()
+
+
+def _needs_floats(step: Any, key: str) -> ConfigError:
+    return ConfigError(
+        f"These examples cannot be compact: the batch step {name_of(step)} needs `{key}` normalised. Leave out "
+        "`compact`, or do that step's work in the training loop."
+    )
 
 
 def _select(recipe: Recipe, example: Example, deferred: Sequence[Finish]) -> tuple[Example, list[Finish]]:
@@ -148,7 +210,7 @@ def _select(recipe: Recipe, example: Example, deferred: Sequence[Finish]) -> tup
             raise ConfigError(f"recipe.outputs names {output!r}, which no step makes. {suggest(output, example)}")
         kept += fnmatch.filter(example, output) if "*" in output else [output]
     finishes = [finish for finish in deferred if finish.key in kept]
-    kept += [finish.index_key for finish in finishes if finish.index_key]
+    kept += inputs_of(finishes)
     return {key: example[key] for key in kept}, finishes
 
 

@@ -94,6 +94,7 @@ class Recipe:
         windows: What its clips are cut into.
         sequence_length: seqio's, if it is read through seqio.
         stored_fingerprint: That of the recipe which made the examples, if this one only reads them from an export.
+        compact: Whether its pixels are to stay uint8, even where that means rounding them.
     """
 
     config: Config
@@ -108,6 +109,7 @@ class Recipe:
     windows: Windows | None = None
     sequence_length: Mapping[str, Any] | None = None
     stored_fingerprint: Fingerprint | None = None
+    compact: bool = False
 
     @classmethod
     def resolve(cls, config: Config, split: str, *, batch_only: bool = False) -> "Recipe":

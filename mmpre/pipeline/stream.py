@@ -91,6 +91,7 @@ class Stream:
         rates: Sequence[float] | None = None,
         service: str | None = None,
     ) -> None:
+        members = [member.compacted() for member in members] if options.compact else members
         self._members, self._options = members, options
         self._recipe = recipe = members[0].recipe
         self._threads = options.threads or startup.default_threads()
@@ -107,7 +108,7 @@ class Stream:
         self._iterator: Iterator[Example] | None = None
         self.class_names = feed.shared_class_names(members) or ()
         self.element_spec, _ = split_report(self._build(range(0)).element_spec)
-        self.finishes: Sequence[Finish] = self.programs[0].finishes if options.compact else ()
+        self.finishes: Sequence[Finish] = (self._batch_program or self.programs[0]).finishes if options.compact else ()
 
     def _choose_examples(self, service: str | None) -> feed.Examples:
         if service and self._packed:
@@ -318,8 +319,9 @@ class Stream:
     def _compile_batch_steps(self) -> Program | None:
         if not self._recipe.steps["batch"]:
             return None
+        unfinished = self.programs[0].finishes if self._options.compact else ()
         with tf.device("CPU:0"):
-            return compile_stages(self._recipe, ["batch"], self._stacked(range(0)))
+            return compile_stages(self._recipe, ["batch"], self._stacked(range(0)), unfinished)
 
     def _stacked(self, batches: range) -> tf.data.Dataset:
         """Returns the batches before their batch steps, with a `seed` if there are any."""

@@ -17,7 +17,7 @@ from mmpre.media.containers.tf_examples import HEAD_BYTES, TAIL_BYTES, fields, m
 
 Piece = bytes | np.ndarray  # An array is uint8, with one axis.
 Features = Mapping[str, np.ndarray]  # Text is an object array of bytes.
-# Each feature's dtype ("string" for text) and shape.
+# Each feature's dtype ("string" for text) and shape. One that is "trimmed" may be shorter on its first axis.
 Specs = Mapping[str, Mapping[str, Any]]
 
 
@@ -62,7 +62,7 @@ class TFRecord:
                 array = np.array([text.tobytes() for text in _fields(values)], object)
             else:
                 array = next(_fields(values)).view(specs[key]["dtype"])
-            decoded[key] = array.reshape(specs[key]["shape"])
+            decoded[key] = _shaped(array, specs[key])
         return decoded
 
 
@@ -135,8 +135,12 @@ class Tar:
                 content = contents[_member_suffix(key)]
                 (header_bytes,) = struct.unpack_from("<H", content.data, 8)
                 array = content[10 + header_bytes :].view(spec["dtype"])
-            decoded[key] = array.reshape(spec["shape"])
+            decoded[key] = _shaped(array, spec)
         return decoded
+
+
+def _shaped(array: np.ndarray, spec: Mapping[str, Any]) -> np.ndarray:
+    return array.reshape([-1, *spec["shape"][1:]] if spec.get("trimmed") else spec["shape"])
 
 
 def _member_suffix(key: str) -> str:

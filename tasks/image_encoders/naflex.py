@@ -3,11 +3,11 @@
 import math
 from operator import itemgetter
 
-import cv2
 import numpy as np
 import tensorflow as tf
 
 from mmpre.core import buffers, seeds
+from mmpre.core.finishing import FLAT, Finish
 from mmpre.core.kernels import kernel
 from mmpre.core.plans import ImagePlan
 from mmpre.core.setting_checks import check_counts, check_limit, check_ranges
@@ -40,14 +40,13 @@ def _grid(size: np.ndarray, patch_size: int, max_patches: int) -> np.ndarray:
 
 
 @kernel("naflex_patches")
-def _patches(image: np.ndarray, table: np.ndarray, side: int, max_patches: int) -> np.ndarray:
+def _patches(image: np.ndarray, side: int, max_patches: int) -> np.ndarray:
     rows, columns = image.shape[0] // side, image.shape[1] // side
-    blocks = image[: rows * side, : columns * side].reshape(rows, side, columns, side, 3).swapaxes(1, 2)
-    listed = blocks.reshape(-1, side * side, 3)[:max_patches]
-    out = buffers.zeros((max_patches, side * side, 3), np.float32)
-    if len(listed):
-        cv2.LUT(listed, np.ascontiguousarray(table.T)[None], dst=out[: len(listed)])
-    return out.reshape(max_patches, -1)
+    blocks = image[: rows * side, : columns * side].reshape(rows, side, columns, side * 3).swapaxes(1, 2)
+    listed = blocks.reshape(-1, 3 * side * side)[:max_patches]
+    out = buffers.zeros((max_patches, 3 * side * side), np.uint8)
+    out[: len(listed)] = listed
+    return out
 
 
 @step("plan")
@@ -90,18 +89,21 @@ def list_patches(
     mean: pixels.PerChannel = 0.5,
     std: pixels.PerChannel = 0.5,
     key: str = "pixel_values",
-) -> Example:
+) -> tuple[Example, Finish]:
     """Normalises an image, and lists its patches row by row: float32 [max_patches, patch_size * patch_size * 3].
 
     Padding is zeros. It adds `pixel_attention_mask`, int32 [max_patches], and `spatial_shapes`, the rows and columns.
     """
     check_counts(patch_size=patch_size, max_patches=max_patches)
-    image, table = uint8_pixels(example, key), pixels.normalization_table(mean, std, "float32")
-    spec = tf.TensorSpec([max_patches, 3 * patch_size**2], tf.float32)
+    image = uint8_pixels(example, key)
+    spec = tf.TensorSpec([max_patches, 3 * patch_size**2], tf.uint8)
     grid = tf.shape(image, tf.int64)[:2] // patch_size
+    shown = tf.sequence_mask(tf.reduce_prod(grid), max_patches)
+    finish = Finish(key, pixels.normalization_table(mean, std), FLAT, fill=0.0)
     return {
         **example,
-        key: _patches(image, table, patch_size, max_patches, returns=spec),
-        "pixel_attention_mask": tf.sequence_mask(tf.reduce_prod(grid), max_patches, tf.int32),
+        key: _patches(image, patch_size, max_patches, returns=spec),
+        finish.inputs["shown"]: shown,
+        "pixel_attention_mask": tf.cast(shown, tf.int32),
         "spatial_shapes": grid,
-    }
+    }, finish

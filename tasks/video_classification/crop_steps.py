@@ -10,6 +10,7 @@ import gin
 import tensorflow as tf
 
 from mmpre.core import seeds
+from mmpre.core.finishing import Finish, Unfinished
 from mmpre.core.plans import VideoPlan
 from mmpre.core.rejection import error_of, reject
 from mmpre.core.setting_checks import check_counts, check_limit, check_numbers, check_ranges
@@ -97,13 +98,17 @@ def jitter_short_side(
 def finish_crops(
     example: Example,
     *,
+    unfinished: Unfinished,
     mean: pixels.PerChannel = pixels.IMAGENET_MEAN,
     std: pixels.PerChannel = pixels.IMAGENET_STD,
     dtype: str = "float32",
     layout: str = "cthw",
     key: str = "video",
-) -> Example:
-    """Normalises a video and carries out the planned crops and flips, in one pass: [R, *layout]."""
+) -> Example | tuple[Example, Finish]:
+    """Normalises a video and carries out the planned crops and flips, in one pass: [R, *layout].
+
+    In a compact stream the resized pixels are rounded to whole levels.
+    """
     check_choice("dtype", dtype, pixels.DTYPES)
     check_choice("layout", layout, pixels.LAYOUTS)
     plan = VideoPlan(example, key)
@@ -112,6 +117,10 @@ def finish_crops(
     frames = repeated_frames(example, key)
     if frames.shape[2:4] != plan.crops_source_size:
         raise ConfigError("The frames changed size after their crop was planned. Plan that crop last.")
+    if unfinished is not None:
+        levels = cropping.render(frames, plan.crops, plan.output_size, **pixels.LEVELS, error=error_of(example))
+        finish = Finish(key, pixels.rounded_table(mean, std, dtype), layout)
+        return plan.resized(pixels.round_levels(levels, planar=True)), finish
     video = tf.cast(
         cropping.render(frames, plan.crops, plan.output_size, mean=mean, std=std, error=error_of(example)), dtype
     )
@@ -133,8 +142,9 @@ def cut_test_crops(example: Example, *, size: int = 224, crops: int = 3, key: st
 
 
 @step("tensor", only="training")
-def drop_repeat_axis(example: Example, *, key: str = "video") -> Example:
+def drop_repeat_axis(example: Example, *, unfinished: Unfinished, key: str = "video") -> Example:
     """Turns the one clip that `finish_crops` made, [1, ...], into [...], so that all splits have the same shapes."""
+    del unfinished  # It moves uint8 pixels as it does floats.
     video = example[key]
     if video.shape.rank != 5 or video.shape[0] != 1:
         raise ConfigError(f"It takes one repeat from finish_crops, but `{key}` has the shape {video.shape}.")
@@ -142,8 +152,9 @@ def drop_repeat_axis(example: Example, *, key: str = "video") -> Example:
 
 
 @step("batch", only="training")
-def flatten_repeats(batch: Example) -> Example:
+def flatten_repeats(batch: Example, *, unfinished: Unfinished) -> Example:
     """Turns `video` [B, R, ...] into [B * R, ...], and repeats the other features. A row's clips are neighbours."""
+    del unfinished  # It moves uint8 pixels as it does floats.
     if batch["video"].shape.rank != 6:
         raise ConfigError(f"`video` has shape {batch['video'].shape}, with no axis of repeats. Add finish_crops.")
     count, repeats, *shape = batch["video"].shape

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import buffers, seeds
+from mmpre.core.finishing import erase_boxes
 from mmpre.core.kernels import kernel
 from mmpre.errors import check_choice
 from mmpre.ops.video.resized_crop import draw_aspects, first_accepted
@@ -74,21 +75,12 @@ def draw_boxes(
 def _erase(clips: np.ndarray, boxes: np.ndarray, mode: str, seed: np.ndarray, axes: np.ndarray) -> np.ndarray:
     out = buffers.empty(clips.shape, clips.dtype)
     out[...] = clips
-    random = seeds.generator(seed)
-    for clip, frame, box in np.argwhere(boxes[..., 2:].all(axis=-1)).tolist():
-        top, left, height, width = boxes[clip, frame, box].tolist()
-        erased = out.transpose(axes)[clip, :, frame, top : top + height, left : left + width]
-        noise_shape = erased.shape if mode == "pixel" else (len(erased), 1, 1)
-        erased[...] = 0 if mode == "const" else random.standard_normal(noise_shape, np.float32)
+    erase_boxes(out.transpose(axes), "cthw", boxes, mode, seed)
     return out
 
 
 def erase(clips: Any, boxes: Any, seed: Any, *, mode: str, axes: Sequence[int] = (0, 1, 2, 3, 4)) -> tf.Tensor:
-    """Fills `boxes` [R, T, n, 4] in float `clips`, which transposed by `axes` are [R, 3, T, H, W].
-
-    The fill is 0 ("const"), or standard normal noise that is new in each frame: one value for each channel ("rand") or
-    for each element ("pixel").
-    """
+    """Fills `boxes` [R, T, n, 4] in float `clips`, which transposed by `axes` are [R, 3, T, H, W]."""
     check_choice("erasing mode", mode, MODES)
     clips, boxes = tf.convert_to_tensor(clips), tf.convert_to_tensor(boxes)
     spec = tf.TensorSpec(clips.shape, clips.dtype)

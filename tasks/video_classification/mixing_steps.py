@@ -1,9 +1,11 @@
 """The step for mixup and CutMix, with soft targets."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import tensorflow as tf
 
+from mmpre.core.finishing import Finish, Unfinished
 from mmpre.core.setting_checks import check_counts, check_limit, check_numbers, check_ranges
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError
@@ -16,6 +18,7 @@ def mix_clips(
     batch: Example,
     *,
     seed: tf.Tensor,
+    unfinished: Unfinished,
     num_classes: int,
     mixup_alpha: float = 0.8,
     cutmix_alpha: float = 1.0,
@@ -25,7 +28,7 @@ def mix_clips(
     mode: str = "batch",
     smoothing: float = 0.1,
     layout: str = "cthw",
-) -> Example:
+) -> Example | tuple[Example, Finish]:
     """Mixes clip j of `video` with clip B - 1 - j, and adds `target`, float32 [B, num_classes].
 
     `target` is the one-hot `label`, smoothed by `smoothing` and mixed as the pixels are. `label` stays the clip's own.
@@ -40,7 +43,10 @@ def mix_clips(
         check_ranges(1, cutmix_sides=cutmix_sides)
     if missing := [key for key in ("video", "label") if key not in batch]:
         raise ConfigError(f"It needs {missing[0]!r}. Add that to recipe.outputs, or remove the step from recipe.batch.")
-    video, last = batch["video"], layout == "thwc"
+    finish, last = (unfinished or {}).get("video"), layout == "thwc"
+    if finish and finish.mixes:
+        raise ConfigError("A compact stream can mix only once. Keep one mix_clips, or leave out `compact`.")
+    video = tf.TensorSpec(finish.shape_of(batch, 1), finish.table.dtype) if finish else batch["video"]
     if not video.dtype.is_floating or video.shape.rank != 5 or 3 not in (video.shape[4:] if last else video.shape[1:3]):
         raise ConfigError(
             f"It takes normalised clips in the layout {layout!r}, not {video.dtype.name} {video.shape}. "
@@ -59,6 +65,10 @@ def mix_clips(
         mode=mode,
     )
     target = mixing.soft_targets(batch["label"], mixing.own_shares(mix, (height, width)), num_classes, smoothing)
+    if finish:
+        finish = dataclasses.replace(finish, mixes=True)
+        draws = {finish.inputs["mix_blend"]: mix.blend, finish.inputs["mix_boxes"]: mix.boxes}
+        return {**batch, **draws, "target": target}, finish
     clips = tf.cast(video, tf.float32)
     if last:  # With its channels, a row of pixels is three times as wide.
         clips, mix = tf.reshape(clips, [*video.shape[:-2], width * 3]), mix._replace(boxes=mix.boxes * [1, 3, 1, 3])

@@ -199,7 +199,6 @@ def test_the_clu_iterator_saves_and_restores(tmp_path):
         ({"labels": 3}, "labels must be a file, a list of names"),
         ({"root": {"web": "a"}}, "Only a mixture has members"),
         ({"bindings": [3]}, "bindings must"),
-        ({"compact": True}, "cannot be compact"),
     ],
 )
 def test_bad_arguments(tmp_path, options, message):

@@ -10,8 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 from mmpre.core import kernels
+from mmpre.core.finish_kernel import apply_finish
 from mmpre.core.finishing import Finish
-from mmpre.core.steps import Example, Step, apply_finish
+from mmpre.core.steps import Example, Step
 from mmpre.pipeline.fingerprints import name_of
 from mmpre.pipeline.recipe import Recipe
 
@@ -45,7 +46,9 @@ def try_steps(recipe: Recipe, deferred: Sequence[Finish], rows: tf.data.Dataset,
             specs = rows.element_spec
             for stage, steps in trials.items():
                 if stage == "batch" and steps:
-                    example = _as_batch(functools.reduce(apply_finish, deferred, example), batch_size)
+                    # The trial is never compact, so some steps have finished their pixels themselves.
+                    left = [finish for finish in deferred if example[finish.key].dtype == tf.uint8]
+                    example = _as_batch(functools.reduce(apply_finish, left, example), batch_size)
                     specs = _specs_of(example)
                 for trial in steps:
                     example, specs = trial.run(example, specs)
@@ -90,10 +93,8 @@ class _Trial:
             return step(tf.data.Dataset.from_tensors(example)).get_single_element()
         if self._stage == "pack":
             return step.call(tf.data.Dataset.from_tensors(example), split).get_single_element()
-        result = step.call(example, split)
-        if not isinstance(result, Finish):
-            return dict(result)
-        return example if result.key in self._deferred else apply_finish(example, result)
+        example, finish = step.run(example, split)
+        return apply_finish(example, finish) if finish and finish.key not in self._deferred else example
 
     def cost(self) -> StepCost:
         count = max(1, len(self._own_seconds)) * self._examples

@@ -55,7 +55,7 @@ def export(  # type: ignore[empty-body]
         recipe: A recipe, a mixture or a job's gin file. By default the process's own gin configuration is that file.
         out: The folder, local or in a bucket. Each member of a mixture gets a folder in it.
         epochs: Differently augmented copies of each training row.
-        compact: Stores video as unsegmented uint8, to be finished on reading.
+        compact: Stores pixels as uint8, without padding, to be finished on reading.
         format: "tfrecord", or "tar" for WebDataset shards.
         overwrite: Writes afresh, in place of what is there. Otherwise the job goes on where it stopped.
         rows_per_shard: By default it suits the data.

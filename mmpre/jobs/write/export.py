@@ -36,7 +36,7 @@ class Export:
 
     Attributes:
         epochs: How many differently augmented copies of each training row to store.
-        compact: Whether to store the video before its last step, as unsegmented uint8.
+        compact: Whether to store pixels before their last step, as uint8, and without the padding at their end.
         format: "tfrecord" or "tar".
     """
 
@@ -50,13 +50,17 @@ class Export:
         if self.epochs < 1 or (self.epochs > 1 and self.request.split != "train"):
             raise ConfigError(f"--epochs is {self.epochs}, but must be at least 1, and above 1 only for training.")
 
+    @functools.cached_property
+    def _member(self) -> feed.Member:
+        return self.request.member.compacted() if self.compact else self.request.member
+
     def plan(self, out: str) -> ShardSet:
-        request, rows, recipe = self.request, self.request.member.rows, self.request.member.recipe
+        request, rows, recipe = self.request, self._member.rows, self._member.recipe
         if recipe.pack_window:
             raise ConfigError("A packed stream has no end, so it cannot be exported. Use `mmpre cache` instead.")
-        if request.member.weights is not None:
+        if self._member.weights is not None:
             raise ConfigError("An export holds each row once, so it cannot be sampled by weight. Use `mmpre cache`.")
-        features, program = self._features(), request.member.program
+        features, program = self._features(), self._member.program
         if self.compact:
             batching.check_compact(recipe, program)
         _, batch_config, batch_modules = self._batch_steps
@@ -84,7 +88,7 @@ class Export:
         return self._fingerprint().v1_inputs
 
     def _fingerprint(self) -> Fingerprint:
-        request, rows = self.request, self.request.member.rows
+        request, rows = self.request, self._member.rows
         facts = {name: repr(getattr(self, name)) for name in ("epochs", "compact", "format")}
         facts |= {"split": request.split, "seed": str(request.seed), **row_facts(rows), **class_facts(rows.class_names)}
         return self._batch_steps[0].extended(facts | ({"member": request.name} if request.name else {}))
@@ -95,10 +99,11 @@ class Export:
 
         They are built here, since a mistake that showed only on reading would cost the whole export.
         """
-        member = self.request.member
+        member = self._member
         if not member.recipe.steps["batch"]:
             return member.program.fingerprint, "", []
-        batches = batching.stack(self._examples([]), Options.batch_size, (), 1)
+        finishes = member.program.finishes if self.compact else ()
+        batches = batching.stack(self._examples([]), Options.batch_size, finishes, 1)
         batches = batches.map(without_autograph(lambda batch: {**batch, "seed": tf.zeros([2], tf.int64)}))
         # Built by themselves, they call nothing that the reader can do without.
         alone = Recipe.resolve(Config((), [self.request.config]), member.recipe.split, batch_only=True)
@@ -109,17 +114,23 @@ class Export:
         specs = self._features().values()
         return sum(64 + math.prod(spec["shape"]) * tf.as_dtype(spec["dtype"]).size for spec in specs)
 
+    @property
+    def _padded(self) -> list[str]:
+        """The features whose zeros at the end of the first axis are not stored."""
+        return [finish.key for finish in self._member.program.finishes if self.compact and finish.fill is not None]
+
     def _features(self) -> dict[str, dict[str, Any]]:
         specs = self._examples([]).element_spec
         batching.check_static(specs)
         return {
             key: {"dtype": spec.dtype.name, "shape": spec.shape.as_list()}
+            | ({"trimmed": True} if key in self._padded else {})
             for key, spec in sorted(specs.items())
             if key not in _NOT_STORED
         }
 
     def _examples(self, numbers: Sequence[range]) -> tf.data.Dataset:
-        member, threads = self.request.member, startup.default_threads()
+        member, threads = self._member, startup.default_threads()
         edges = np.cumsum([0, *map(len, numbers)])
         starts = np.array([each.start for each in numbers], np.int64)
 
@@ -134,7 +145,7 @@ class Export:
             return feed.with_threads(examples if self.compact else member.program.finish(examples, threads), threads)
 
     def records(self, numbers: Sequence[range]) -> Generator[Record, None, None]:
-        rows = self.request.member.rows
+        rows = self._member.rows
         examples = iter(self._examples(numbers))
         for slot, number in enumerate(number for each in numbers for number in each):
             with kernels.translated_errors():
@@ -149,8 +160,16 @@ class Export:
                 for key, tensor in sorted(example.items())
                 if key not in _NOT_STORED and not cause
             }
+            features |= {key: _trimmed(features[key]) for key in self._padded if key in features}
             yield Record(ENCODINGS[self.format].encode(number, features) if features else [], entry)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def side_files(self, shards: ShardSet) -> dict[str, str]:
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         return {"config.gin": self.request.job_text("export", out=shards.folder, **options), "COMPLETED": ""}
+
+
+def _trimmed(array: np.ndarray) -> np.ndarray:
+    return array[: np.flatnonzero(array.reshape(len(array), -1).any(axis=1)).max(initial=0) + 1]

@@ -1,11 +1,14 @@
 """From uint8 pixels to the normalised floats that models take, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core import buffers
+from mmpre.core.kernels import kernel
 from mmpre.errors import ConfigError
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -16,6 +19,9 @@ LAYOUTS = ("tchw", "cthw", "thwc")
 DTYPES = ("bfloat16", "float16", "float32")
 
 PerChannel = float | Sequence[float]
+
+# The normalisation that leaves pixels as levels, 0..255.
+LEVELS: Mapping[str, Any] = {"mean": 0.0, "std": 1 / 255}
 
 
 def to_unit(pixels: Any, dtype: Any = tf.float32) -> tf.Tensor:
@@ -57,3 +63,26 @@ def normalization_table(mean: PerChannel, std: PerChannel, dtype: Any = tf.float
         levels = tf.tile(tf.range(256)[None], [3, 1])
         unit = to_unit(levels, tf.float32 if tf.as_dtype(dtype) == tf.bfloat16 else dtype)
         return tf.cast(normalize(unit, mean, std, axis=0), dtype).numpy()
+
+
+def rounded_table(mean: PerChannel, std: PerChannel, dtype: Any) -> np.ndarray:
+    """Returns the `normalization_table` of a step that computes in float32, and casts to `dtype` last."""
+    return normalization_table(mean, std).astype(tf.as_dtype(dtype).as_numpy_dtype)
+
+
+def round_levels(levels: tf.Tensor, *, planar: bool = False) -> tf.Tensor:
+    """Rounds float32 in 0..255 to uint8 [..., H, W, 3]. `planar` levels are clips, [R, 3, T, H, W]."""
+    shape = [levels.shape[0], *levels.shape[2:], 3] if planar else levels.shape
+    return _round_levels(levels, planar, returns=tf.TensorSpec(shape, tf.uint8))
+
+
+@kernel("round_levels")
+def _round_levels(levels: np.ndarray, planar: bool) -> np.ndarray:
+    if not planar:
+        out = buffers.empty(levels.shape, np.uint8)
+        cv2.convertScaleAbs(levels.reshape(1, -1), out.reshape(1, -1))
+        return out
+    out = buffers.empty((len(levels), *levels.shape[2:], 3), np.uint8)
+    for clip, frame in np.ndindex(out.shape[:2]):
+        cv2.merge([cv2.convertScaleAbs(plane) for plane in levels[clip, :, frame]], out[clip, frame])
+    return out

@@ -12,8 +12,9 @@ import tensorflow as tf
 
 from mmpre import startup
 from mmpre.core import kernels
+from mmpre.core.finish_kernel import apply_finish
 from mmpre.core.rejection import Rejection
-from mmpre.core.steps import Example, apply_finish
+from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, MediaError, suggest
 from mmpre.pipeline import feed, fingerprints, lanes, packing, state
 from mmpre.pipeline.adapters.resumable import resumable

@@ -1,13 +1,15 @@
 """From a stream's NumPy batches to finished tensors on the trainer's device."""
 
 import concurrent.futures
+import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from mmpre.core.finishing import Finish, final_shape
+from mmpre.core.finishing import Finish
+from mmpre.torch.bridge.device_finishing import finish_batch
 
 Batch = dict[str, Any]
 _T = TypeVar("_T")
@@ -21,17 +23,24 @@ def deliver(
 
     Strings become lists of `str`, and signed integers int64. A compact batch is finished on the device.
     """
-    hosted = ((_to_tensors(batch), (bool(batch["valid"].any()), tag)) for batch, tag in batches)
+    # These steer loops on the host, so they never go to the device.
+    steering = [key for finish in finishes for name, key in finish.inputs.items() if name not in ("index", "shown")]
+
+    def split(batch: Batch, tag: _T) -> tuple[Batch, tuple[Batch, _T]]:
+        tensors = _to_tensors({key: array for key, array in batch.items() if key not in steering})
+        return tensors, ({key: batch[key].copy() for key in ("valid", *steering)}, tag)
+
+    hosted = itertools.starmap(split, batches)
     if device.type == "cuda":
         moved = _copy_to_cuda(hosted, device)
     else:
         moved = ((_map_tensors(batch, lambda tensor: _move(tensor, device)), tag) for batch, tag in hosted)
     tables = [_as_tensor(finish.table.copy()).to(device) for finish in finishes]
-    for batch, (any_valid, tag) in moved:
+    for batch, (on_host, tag) in moved:
         for finish, table in zip(finishes, tables, strict=True):
-            index = batch.pop(finish.index_key) if finish.index_key else None
-            batch[finish.key] = _finish_frames(batch[finish.key], index, table, finish.layout)
-            if not any_valid:
+            inputs = {name: on_host[key] if key in on_host else batch.pop(key) for name, key in finish.inputs.items()}
+            batch[finish.key] = finish_batch(batch[finish.key], finish, table, inputs)
+            if not on_host["valid"].any():
                 batch[finish.key].zero_()
         yield batch, tag
 
@@ -97,29 +106,3 @@ def _one_ahead(function: Callable[[_T], _U], items: Iterable[_T]) -> Iterator[_U
                 raise
             yield current.result()
             current = following
-
-
-def _finish_frames(frames: torch.Tensor, index: torch.Tensor | None, table: torch.Tensor, layout: str) -> torch.Tensor:
-    """Does to a batch, uint8 [B, ..., T, H, W, 3], what `Finish` describes. It only copies values, so bits are kept."""
-    if "t" not in layout:  # The batch of images passes for one clip.
-        return _finish_frames(frames[None], None, table, f"t{layout}")[0]
-    shape = final_shape(frames.shape[1:], () if index is None else index.shape[1:], layout)
-    finished = table.new_empty((len(frames), *shape))
-    offsets = torch.arange(0, 768, 256, dtype=torch.int32, device=table.device)
-    offsets = offsets.reshape([3 if axis == "c" else 1 for axis in layout])
-
-    def look_up(clip: torch.Tensor, out: torch.Tensor) -> None:
-        # A clip at a time, because the positions take four bytes for each of its own.
-        positions = clip.permute(["thwc".index(axis) for axis in layout]).contiguous() + offsets
-        torch.index_select(table.view(-1), 0, positions.view(-1), out=out.view(-1))
-
-    if index is None:
-        for clip, place in zip(frames.flatten(0, -5), finished.flatten(0, -5), strict=True):
-            look_up(clip, place)
-        return finished
-    values = table.new_empty(final_shape(frames.shape[1:], (), layout))
-    for clip, segments, places in zip(frames, index.clamp(0, frames.shape[1] - 1), finished, strict=True):
-        look_up(clip, values)
-        for numbers, place in zip(segments, places, strict=True):
-            torch.index_select(values, layout.index("t"), numbers, out=place)
-    return finished

@@ -8,15 +8,16 @@ import tensorflow as tf
 
 from mmpre.core import buffers
 from mmpre.core.features import FeatureInfo, Features, changed
+from mmpre.core.finishing import Finish, Unfinished
 from mmpre.core.kernels import kernel
 from mmpre.core.plans import ImagePlan
 from mmpre.core.rejection import error_of, reject
-from mmpre.core.setting_checks import check_counts
+from mmpre.core.setting_checks import check_counts, check_numbers
 from mmpre.core.steps import Example, step
 from mmpre.errors import ConfigError, DataError, check_choice
 from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops import decoding
-from mmpre.ops.image import coco_masks, image_sizes
+from mmpre.ops.image import coco_masks, image_sizes, pixels
 from mmpre.ops.image.geometry import height_and_width
 from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, DTYPES, PerChannel
 from mmpre.ops.image.placement import Placement
@@ -161,19 +162,26 @@ def resize_onto_canvas(
     *,
     seed: tf.Tensor,
     training: bool,
+    unfinished: Unfinished,
     method: str = "bilinear",
     pad_value: float = 0.0,
     mean: PerChannel = CLIP_MEAN,
     std: PerChannel = CLIP_STD,
     dtype: str = "float32",
-) -> Example:
+) -> Example | tuple[Example, Finish]:
     """Makes `image` the normalised canvas, `dtype` [H, W, 3], and adds `image_mask` [H, W], true on its own pixels.
 
-    `method` is one of `tf.image.resize`'s, or "random": any of them in training, and otherwise bilinear.
+    `method` is one of `tf.image.resize`'s, or "random": any of them in training, and otherwise bilinear. In a
+    compact stream the resized pixels are rounded to whole levels.
     """
     check_choice("dtype", dtype, DTYPES)
     planned = example["image"], example["image_info"], _canvas_size(example)
+    colors = {"mean": mean, "std": std} if unfinished is None else pixels.LEVELS
     image, real = padded_resize.place_image(
-        *planned, method=method, seed=seed if training else None, pad_value=pad_value, mean=mean, std=std
+        *planned, method=method, seed=seed if training else None, pad_value=pad_value, **colors
     )
-    return {**example, "image": tf.cast(image, dtype), "image_mask": real}
+    if unfinished is None:
+        return {**example, "image": tf.cast(image, dtype), "image_mask": real}
+    check_numbers(0, 1, pad_value=pad_value)
+    finish = Finish("image", pixels.rounded_table(mean, std, dtype), "hwc")
+    return {**example, "image": pixels.round_levels(image), "image_mask": real}, finish

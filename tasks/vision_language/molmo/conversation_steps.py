@@ -15,15 +15,16 @@ import tensorflow as tf
 
 from mmpre.core import buffers, seeds
 from mmpre.core.features import FeatureInfo, Features
+from mmpre.core.finishing import FLAT, Finish, Unfinished
 from mmpre.core.kernels import kernel
 from mmpre.core.rejection import Rejection, error_of, reject
-from mmpre.core.setting_checks import check_counts
+from mmpre.core.setting_checks import check_counts, check_numbers
 from mmpre.core.steps import Example, configurable, step, step_seed
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.media import images
 from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops.image import image_sizes
-from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, DTYPES, PerChannel
+from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, DTYPES, LEVELS, PerChannel, rounded_table
 from mmpre.ops.text.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
 from mmpre.preprocessors.columns import file_in
 from mmpre.preprocessors.descriptions import Settings
@@ -250,32 +251,46 @@ def _describe_crops(features: Features, settings: Settings) -> Features:
 def decode_crops(
     example: Example,
     *,
+    unfinished: Unfinished,
     layout: CropLayout = gin.REQUIRED,
     mean: PerChannel = CLIP_MEAN,
     std: PerChannel = CLIP_STD,
     pad_value: float = 0.0,
     alpha: str = "white",
     dtype: str = "float32",
-) -> Example:
+) -> Example | tuple[Example, Finish]:
     """Decodes the planned images into `images` [K, patches, values] and `image_masks` [K, patches], padded with -1.
 
     `pad_value`, in 0..1, fills the part of a crop that its image does not cover, and is normalised like the pixels.
-    `alpha` is "white" or "drop", as for `mmpre.media.read_image`. `dtype` is that of `images`.
+    `alpha` is "white" or "drop", as for `mmpre.media.read_image`. `dtype` is that of `images`. In a compact stream
+    the resized pixels are rounded to whole levels.
     """
     check_choice("alpha", alpha, ALPHA_CHOICES)
     check_choice("dtype", dtype, DTYPES)
     require_after(example, "cut_tokens", "fit_sequence")
     crops = example["image_input_idx"].shape[0]
-    patches, values = layout.crop_shape
-    returns = [tf.TensorSpec(shape, tf.float32) for shape in ([crops, patches, values], [crops, patches])]
+    compact = unfinished is not None
+    returns = [
+        tf.TensorSpec([crops, *layout.crop_shape], tf.uint8 if compact else tf.float32),
+        tf.TensorSpec([crops, layout.patches**2], tf.float32),
+        tf.TensorSpec([crops], tf.bool),
+        tf.TensorSpec([None], tf.string),
+    ]
     plan = error_of(example), example["image_paths"], example["orient"], example["image_sizes"]
-    settings = layout.description, crops, alpha, *canvas_colors(mean, std, pad_value)
-    pixels, masks, failures = _decode_crops(*plan, *settings, returns=[*returns, tf.TensorSpec([None], tf.string)])
-    example = {**example, "images": tf.cast(pixels, dtype), "image_masks": masks}
+    colors = canvas_colors(**(LEVELS if compact else {"mean": mean, "std": std}), pad_value=pad_value)
+    settings = layout.description, crops, alpha, compact, *colors
+    pixels, masks, shown, failures = _decode_crops(*plan, *settings, returns=returns)
+    example = {**example, "images": pixels if compact else tf.cast(pixels, dtype), "image_masks": masks}
     if "image_owners" in example:
-        return drop_unreadable(example, failures)
-    first = tf.concat([tf.boolean_mask(failures, failures != ""), [""]], 0)[0]
-    return reject(example, first != "", "{}", first)
+        example = drop_unreadable(example, failures)
+    else:
+        first = tf.concat([tf.boolean_mask(failures, failures != ""), [""]], 0)[0]
+        example = reject(example, first != "", "{}", first)
+    if not compact:
+        return example
+    check_numbers(0, 1, pad_value=pad_value)
+    finish = Finish("images", rounded_table(mean, std, dtype), FLAT, fill=-1.0)
+    return {**example, finish.inputs["shown"]: shown}, finish
 
 
 @kernel("decode_crops")
@@ -287,11 +302,13 @@ def _decode_crops(
     layout: str,
     room: int,
     alpha: str,
+    compact: bool,
     *colors: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the crops, their masks, and for each image why it could not be read, or ""."""
+) -> tuple[np.ndarray, ...]:
+    """Returns the crops, their masks, which are not padding, and for each image why it could not be read, or ""."""
     crops = layout_from(layout)
-    pixels = buffers.empty((room, *crops.crop_shape), np.float32)
+    pixels = buffers.empty((room, *crops.crop_shape), np.uint8 if compact else np.float32)
+    shown = np.zeros(room, bool)
     masks = np.full(pixels.shape[:2], -1, np.float32)
     failures, filled = [], 0
     planned = [] if error else zip(image_sizes.split_paths(paths), orients, sizes.tolist(), strict=True)
@@ -302,14 +319,13 @@ def _decode_crops(
             if image.shape[:2] != (height, width):
                 raise MediaError(path, "is corrupt: its size is not the one in its header. Save it again.", "corrupt")
             crops.write_crops(pixels[own], image, *colors)
-            masks[own] = crops.crop_masks((height, width))
+            masks[own], shown[own] = crops.crop_masks((height, width)), True
             failures.append(b"")
         except MediaError as failure:
-            pixels[own] = -1
             failures.append(Rejection.from_error(failure).encode().encode(errors="surrogateescape"))
         filled = own.stop
-    pixels[filled:] = -1
-    return pixels, masks, np.array(failures, object)
+    pixels[~shown] = 0 if compact else -1
+    return pixels, masks, shown, np.array(failures, object)
 
 
 @step("tensor")

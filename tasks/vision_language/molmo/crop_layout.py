@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from mmpre.errors import ConfigError, check_choice
@@ -174,11 +175,15 @@ class CropLayout:
         return canvases
 
     def write_crops(self, out: np.ndarray, image: np.ndarray, table: np.ndarray, padding: np.ndarray) -> None:
-        """Fills `out`, C-contiguous float32 [crops, *crop_shape], from uint8 [h, w, 3]. See `placement.render`."""
+        """Fills `out`, C-contiguous [crops, *crop_shape], from uint8 [h, w, 3]. See `placement.render`.
+
+        `out` is float32, or else uint8, to which values in 0..255 are rounded.
+        """
         count, side = self.patches, self.patch_size
         crops = iter(out.reshape(-1, count, count, side, side * 3))
         for where, corners in self._canvases(image.shape[:2]):
             canvas = placement.render(image, where, table, padding)
+            canvas = cv2.convertScaleAbs(canvas) if out.dtype == np.uint8 else canvas
             patches = canvas.reshape(len(canvas) // side, side, -1, side * 3).swapaxes(1, 2)
             for row, column in corners:
                 next(crops)[...] = patches[row : row + count, column : column + count]

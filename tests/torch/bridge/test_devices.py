@@ -146,3 +146,16 @@ def test_a_checkpoint_restores_the_generator_of_the_models_gpu(tmp_path):
     drawn = torch.rand(4, device=gpu)
     assert run.resume() == 0
     assert torch.equal(torch.rand(4, device=gpu), drawn)
+
+
+@on_each_device
+@pytest.mark.parametrize("run", [1, 4])
+def test_patches_keep_their_places_and_padding_is_filled(device, run):
+    random = np.random.default_rng(0)
+    table, levels = random.normal(size=(3, 256)).astype(np.float32), random.integers(0, 256, (2, 3, 24), np.uint8)
+    shown = np.array([[True, False, True], [True, False, False]])
+    finish = Finish("patches", table, "flat", run=run, fill=-1.0)
+    got = deliver({"patches": levels, "patches_shown": shown}, device, finish)
+    assert list(got) == ["valid", "patches"]
+    expected = np.where(shown[..., None], table[np.arange(24) // run % 3, levels], -1)
+    np.testing.assert_array_equal(got["patches"].cpu().numpy(), expected, strict=True)
