@@ -44,10 +44,15 @@ def _listed(values: list[str]) -> list[str]:
 
 def import_modules(values: flags.FlagValues) -> list[str]:
     """Imports TensorFlow and the user's modules, which may lie in the working folder. Returns their names."""
+    return import_named(values.module_import)
+
+
+def import_named(module_import: list[str]) -> list[str]:
+    """Does the same, given only that flag's value."""
     if "tensorflow" not in sys.modules:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # No command needs a GPU, and a trainer beside it does.
     startup.import_tensorflow()
-    names = _listed(values.module_import)
+    names = _listed(module_import)
     if os.getcwd() not in sys.path:  # A gin file may import from there too.
         sys.path.append(os.getcwd())
     for name in names:

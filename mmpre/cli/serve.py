@@ -1,9 +1,12 @@
 """`mmpre serve`."""
 
+import functools
+
 from absl import flags
 
 from mmpre.cli import data_flags
 from mmpre.errors import ConfigError, check_choice
+from mmpre.jobs.serve import dispatcher, worker
 
 USAGE = "dispatcher|worker --trusted_network [flags]"
 _DISPATCHER_PORT = 5050
@@ -33,11 +36,9 @@ def run(arguments: list[str], values: flags.FlagValues) -> None:
         )
     if arguments[0] == "worker" and not values.dispatcher:
         raise ConfigError("A worker needs --dispatcher grpc://HOST:PORT.")
-    data_flags.import_modules(values)
-    from mmpre.jobs import serve
-
+    prepare = functools.partial(data_flags.import_named, values.module_import)
     if arguments[0] == "dispatcher":
-        serve.dispatcher(_DISPATCHER_PORT if values.port is None else values.port)
+        dispatcher.run(_DISPATCHER_PORT if values.port is None else values.port, prepare)
     else:
         address = values.dispatcher if "://" in values.dispatcher else f"grpc://{values.dispatcher}"
-        serve.worker(address, values.port or 0, values.host)
+        worker.run(address, values.port or 0, values.host, prepare)

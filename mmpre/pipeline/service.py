@@ -3,6 +3,9 @@
 The service hands a job's elements over in any order, and when a worker dies it loses some and may never end the job. So
 the slots go out as overlapping windows, each a finite job. What comes back is put in order here, and what stays away is
 sent out again. Batching and state never leave the trainer.
+
+A dispatcher that starts afresh uses its job and task numbers again, so an old job may be handed another's elements.
+Each job therefore holds a lease, and accepts only elements that carry its own token.
 """
 
 import atexit
@@ -10,10 +13,9 @@ import collections
 import contextlib
 import functools
 import math
-import socket
+import secrets
 import threading
 import time
-import urllib.parse
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,7 +27,7 @@ from tensorflow.python.eager.cancellation import CancellationManager
 from mmpre import limits
 from mmpre.core import kernels
 from mmpre.errors import ConfigError, Error, StorageError
-from mmpre.pipeline import batching, feed
+from mmpre.pipeline import batching, feed, leases
 from mmpre.pipeline.lanes import Lane, Lanes
 from mmpre.pipeline.order import Order
 from mmpre.pipeline.program import Program, without_autograph
@@ -34,32 +36,18 @@ _WINDOWS = 4  # In flight at once, so that workers stay busy while a job starts 
 _BUFFER_BYTES = 1 << 30  # For all of them together.
 _MIN_WINDOW, _MAX_WINDOW = 4, 512
 _STALL_SECONDS = 5.0
-_CONNECT_SECONDS = 10.0
+_TOKEN = "mmpre/job"
 # A worker's death or a dispatcher's restart shows as one of these. Any other error would only happen again.
 _PASSING = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.NotFoundError)
 
 _jobs: "weakref.WeakSet[_Job]" = weakref.WeakSet()
 
 
-def check_dispatcher(address: str) -> None:
-    """Raises unless something listens at grpc://HOST:PORT. TensorFlow itself would keep trying for an hour."""
-    url = urllib.parse.urlsplit(address)
-    port = None
-    with contextlib.suppress(ValueError):
-        port = url.port
-    if url.scheme != "grpc" or not url.hostname or not port:
-        raise ConfigError(f"A service's address reads grpc://HOST:PORT, not {address!r}.")
-    try:
-        socket.create_connection((url.hostname, port), _CONNECT_SECONDS).close()
-    except OSError as error:
-        raise StorageError(f"{address}: no dispatcher answers ({error}). Start `mmpre serve dispatcher`.") from error
-
-
 class ServedExamples:
     """Examples made on the workers of the dispatcher at `address`."""
 
     def __init__(self, members: Sequence[feed.Member], address: str) -> None:
-        check_dispatcher(address)
+        leases.connect(address).close()
         self._lanes, self._address = Lanes(members), address
         self.programs = self._lanes.programs
         self._graphs: dict[int, _Graph] = {}
@@ -87,8 +75,9 @@ class _Graph:
     """A lane's steps, traced once, so that sending a window needs neither gin nor much Python."""
 
     def __init__(self, address: str, program: Program, row_specs: dict[str, tf.TensorSpec], buffer_bytes: int) -> None:
-        def make(columns: dict[str, tf.Tensor]) -> tf.data.Dataset:
+        def make(columns: dict[str, tf.Tensor], token: tf.Tensor) -> tf.data.Dataset:
             examples = program(tf.data.Dataset.from_tensor_slices(columns), tf.data.AUTOTUNE)
+            examples = examples.map(without_autograph(lambda example: {**example, _TOKEN: token}))
             options = tf.data.Options()
             options.autotune.enabled = False  # AUTOTUNE then means one call for each of the worker's cores.
             options.deterministic = False
@@ -97,12 +86,13 @@ class _Graph:
 
         self.address = address
         columns = {key: tf.TensorSpec([None, *spec.shape], spec.dtype) for key, spec in row_specs.items()}
-        self.make = tf.function(make, autograph=False).get_concrete_function(columns)
-        self.specs: dict[str, tf.TensorSpec] = self.make.structured_outputs.element_spec
+        self.make = tf.function(make, autograph=False).get_concrete_function(columns, tf.TensorSpec([], tf.int64))
+        self.sent_specs: dict[str, tf.TensorSpec] = self.make.structured_outputs.element_spec
+        self.specs = {key: spec for key, spec in self.sent_specs.items() if key != _TOKEN}
         batching.check_static(self.specs)
         # As a function, unlike eagerly, waiting for an element can be cancelled.
         self.next = tf.function(without_autograph(lambda iterator: iterator.get_next())).get_concrete_function(
-            tf.data.IteratorSpec(self.specs)
+            tf.data.IteratorSpec(self.sent_specs)
         )
         size = sum(math.prod(spec.shape) * spec.dtype.size for spec in self.specs.values())
         self.window = int(np.clip(buffer_bytes // (_WINDOWS * size), _MIN_WINDOW, _MAX_WINDOW))
@@ -140,37 +130,50 @@ class _Job(threading.Thread):
         self.columns, self.inbox, self._graph = columns, inbox, graph
         self.last_news = time.monotonic()
         self.cancellation = CancellationManager()
+        self._lease: leases.Lease | None = None
         _jobs.add(self)
         self.start()
 
+    def is_over(self) -> bool:
+        """Says whether nothing more will come of it."""
+        return not self.is_alive() or bool(self._lease and self._lease.has_ended())
+
     def run(self) -> None:
-        service, address = tf.data.experimental.service, self._graph.address
         try:
-            with tf.device("CPU:0"), kernels.translated_errors():
-                dataset = self._graph.make(
-                    {key: tf.constant(x, tf.as_dtype(x.dtype)) for key, x in self.columns.items()}
-                )
-                iterator = iter(
-                    service.from_dataset_id(
-                        service.ShardingPolicy.DYNAMIC,
-                        address,
-                        service.register_dataset(address, dataset, compression=None),
-                        self._graph.specs,
-                        max_outstanding_requests=len(self.columns["slot"]),
-                    )
-                )
-                take = self.cancellation.get_cancelable_function(self._graph.next)
-                for _ in self.columns["slot"]:
-                    example = take(iterator)
-                    self.last_news = time.monotonic()
-                    self.inbox.put(int(example["slot"]), tuple(_to_host(example[key]) for key in self._graph.specs))
-        except (tf.errors.OutOfRangeError, *_PASSING):
-            pass  # What is missing will be sent again.
-        except Error as error:
-            self.inbox.fail(error)
-        except Exception as error:
-            cause = f"{address}: a worker failed. It needs this mmpre version and any --module_import. {error}"
-            self.inbox.fail(ConfigError(cause))
+            self._lease = leases.Lease(self._graph.address)
+        except OSError:
+            return  # The dispatcher may be back when this window is sent again.
+        with contextlib.closing(self._lease):
+            try:
+                with tf.device("CPU:0"), kernels.translated_errors():
+                    self._fetch()
+            except (tf.errors.OutOfRangeError, *_PASSING):
+                pass  # What is missing will be sent again.
+            except Exception as error:
+                cause = f"{self._graph.address}: a worker failed. It needs this mmpre version and any --module_import."
+                if not self._lease.has_ended():  # Or else it may be another job's error.
+                    self.inbox.fail(error if isinstance(error, Error) else ConfigError(f"{cause} {error}"))
+
+    def _fetch(self) -> None:
+        service, graph, token = tf.data.experimental.service, self._graph, secrets.randbits(63)
+        columns = {key: tf.constant(x, tf.as_dtype(x.dtype)) for key, x in self.columns.items()}
+        dataset = graph.make(columns, tf.constant(token, tf.int64))
+        iterator = iter(
+            service.from_dataset_id(
+                service.ShardingPolicy.DYNAMIC,
+                graph.address,
+                service.register_dataset(graph.address, dataset, compression=None, dataset_id=f"{token:x}"),
+                graph.sent_specs,
+                max_outstanding_requests=len(self.columns["slot"]),
+            )
+        )
+        take = self.cancellation.get_cancelable_function(graph.next)
+        for _ in self.columns["slot"]:
+            example = take(iterator)
+            if int(example[_TOKEN]) != token:
+                return
+            self.last_news = time.monotonic()
+            self.inbox.put(int(example["slot"]), tuple(_to_host(example[key]) for key in graph.specs))
 
 
 def _to_host(tensor: tf.Tensor) -> Any:
@@ -227,7 +230,9 @@ class _Fetcher:
                         f"serve worker`, or raise {limits.variable('service_wait_seconds')}."
                     )
                 )
-            elif not self._running[0].is_alive() or now - self._running[0].last_news > patience:
+            elif self._running[0].is_over():
+                self._send_again(now - patience)
+            elif now - self._running[0].last_news > patience:
                 patience *= 2  # It may be a slow example rather than a dead worker.
                 self._send_again(now - _STALL_SECONDS)
         if inbox.error and slot not in inbox.examples:
@@ -237,7 +242,7 @@ class _Fetcher:
         """Replaces every job that has stalled, since one death takes examples from all the windows."""
         for place, job in enumerate(list(self._running)):
             missing = np.isin(job.columns["slot"], list(self._inbox.awaited))
-            if missing.any() and (not job.is_alive() or job.last_news < stalled_before):
+            if missing.any() and (job.is_over() or job.last_news < stalled_before):
                 job.cancellation.start_cancel()
                 self._running[place] = _Job(self._graph, _rows(job.columns, missing), self._inbox)
 

@@ -5,37 +5,56 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 
+import psutil
 import pytest
+import tensorflow as tf
 
 import mmpre
 from mmpre.cli.main import main
-from mmpre.jobs import serve
-from mmpre.pipeline import service
+from mmpre.pipeline import leases, service
 from tests import toy
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
 from tests.conftest import REPOSITORY
 
+GROWTH_BYTES = 150 << 20
+MMPRE = (
+    "import sys; from mmpre.cli.main import main; from mmpre.jobs.serve import dispatcher; "
+    f"dispatcher._MAX_GROWTH_BYTES = {GROWTH_BYTES}; dispatcher._MEMORY_CHECK_SECONDS = 0.1; sys.exit(main())"
+)
+
 
 @contextlib.contextmanager
 def serving(*words):
-    arguments = [sys.executable, "-m", "mmpre", "serve", *words, "--trusted_network", "--module_import=tests.toy"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, cwd=REPOSITORY) as process:
+    arguments = [sys.executable, "-c", MMPRE, "serve", *words, "--trusted_network", "--module_import=tests.toy"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, cwd=REPOSITORY, process_group=0) as process:
         try:
             yield process
         finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGCONT)
             process.terminate()
-            process.wait(60)
+            process.communicate(timeout=60)  # Which also waits for its children, as they share the pipe.
+
+
+def server_of(process):
+    (server,) = [each for child in psutil.Process(process.pid).children() for each in child.children()]
+    return server
 
 
 @pytest.fixture(scope="module")
-def address():
-    with serving("dispatcher", "--port=0") as dispatcher:
-        yield f"grpc://127.0.0.1:{dispatcher.stdout.readline().strip().rpartition(':')[2]}"
+def dispatcher():
+    with serving("dispatcher", "--port=0") as process:
+        yield process
+    assert process.returncode == 0
 
 
-def test_workers_give_the_local_batches_though_one_joins_and_one_dies(address, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def address(dispatcher):
+    return f"grpc://127.0.0.1:{dispatcher.stdout.readline().strip().rpartition(':')[2]}"
+
+
+def test_workers_give_the_local_batches_though_they_join_freeze_and_die(address, tmp_path, monkeypatch):
     monkeypatch.setattr(service, "_MAX_WINDOW", 16)
     monkeypatch.setattr(service, "_STALL_SECONDS", 2.0)
     manifest = write_clips(tmp_path / "clips", 6, bad=(4,))
@@ -63,15 +82,69 @@ def test_workers_give_the_local_batches_though_one_joins_and_one_dies(address, t
         stream = toy.load(tmp_path, 200, service=address)
         head = toy.valid_examples(itertools.islice(stream, 5))
         state = stream.state()
-        first.kill()
+        os.killpg(first.pid, signal.SIGSTOP)
+        assert toy.valid_examples(toy.load(tmp_path, 200, service=address)) == expected
         assert head + toy.valid_examples(stream) == expected
         assert sorted(row for row, _ in expected) == list(range(200))
         assert toy.valid_examples([next(toy.load(tmp_path, 200, service=address, state=state))]) == expected[40:48]
 
+        stream = toy.load(tmp_path, 200, service=address)
+        head = toy.valid_examples(itertools.islice(stream, 5))
+        os.killpg(first.pid, signal.SIGCONT)
         second.kill()
+        assert head + toy.valid_examples(stream) == expected
+
+        first.terminate()
+        assert first.wait(60) == 0
         monkeypatch.setenv("MMPRE_MAX_SERVICE_WAIT_SECONDS", "2")
         with pytest.raises(mmpre.StorageError, match="no worker has delivered anything for 2 s"):
             list(toy.load(tmp_path, 200, service=address))
+
+
+def fill(address, lease):
+    """The server keeps each data set's description for good, and this one's is as large as many windows' records."""
+    described = tf.data.Dataset.from_tensors({"x" * (GROWTH_BYTES // 8): 0})
+    for number in range(16):
+        if not lease.has_ended():
+            tf.data.experimental.service.register_dataset(address, described, dataset_id=f"large{number}")
+
+
+def test_the_dispatcher_starts_afresh_once_it_has_grown_or_crashed(dispatcher, address):
+    for cause in ("growth", "crash"):
+        with contextlib.closing(leases.Lease(address)) as lease:
+            old = server_of(dispatcher)
+            assert not lease.has_ended()
+            if cause == "crash":
+                old.kill()
+            else:
+                fill(address, lease)
+            old.wait(60)
+            leases.Lease(address).close()  # Which waits for the next server.
+            assert lease.has_ended() and server_of(dispatcher) != old
+
+
+def test_a_worker_that_the_dispatcher_cannot_reach_is_told_so(address):
+    with socket.socket() as unused, pytest.raises(mmpre.StorageError, match=r"cannot reach this worker .* --host"):
+        unused.bind(("127.0.0.1", 0))
+        leases.Lease(address, unused.getsockname())
+
+
+def test_tensorflows_own_servers_serve_too_and_a_job_drops_what_another_asked_for(tmp_path, monkeypatch):
+    servers = tf.data.experimental.service
+    plain = servers.DispatchServer()
+    address = plain.target.replace("localhost", "127.0.0.1")
+    _worker = servers.WorkerServer(servers.WorkerConfig(address.removeprefix("grpc://"), "127.0.0.1:%port%"))
+    expected, register, registered = list(toy.load(tmp_path, 8)), servers.register_dataset, []
+
+    def crossed_once(address, dataset, **options):
+        registered.append(options["dataset_id"])
+        if len(registered) == 1:
+            dataset = dataset.map(lambda x: {**x, "draw": x["draw"] + 1, service._TOKEN: tf.constant(7, tf.int64)})
+        return register(address, dataset, **options)
+
+    monkeypatch.setattr(servers, "register_dataset", crossed_once)
+    assert_same_batches(toy.load(tmp_path, 8, service=address), expected)
+    assert len(set(registered)) == 2
 
 
 def test_a_wrong_address_is_refused_at_once(tmp_path):
@@ -88,18 +161,3 @@ def test_it_starts_only_on_a_trusted_network_and_a_free_port(address, capsys):
     assert "--trusted_network" in capsys.readouterr().err
     assert main(["serve", "dispatcher", "--trusted_network", "--port", address.rpartition(":")[2]]) == 2
     assert "cannot be used" in capsys.readouterr().err
-
-
-def test_a_worker_leaves_on_a_signal_without_waiting_for_its_server(monkeypatch):
-    class Stuck:
-        def stop(self):
-            pytest.fail("This never returns once the dispatcher has gone.")
-
-    handlers = {}
-    monkeypatch.setattr(serve, "_start", lambda *_: Stuck())
-    monkeypatch.setattr(signal, "signal", handlers.__setitem__)
-    monkeypatch.setattr(os, "_exit", sys.exit)
-    with socket.create_server(("127.0.0.1", 0)) as dispatcher, pytest.raises(SystemExit, match="0"):
-        monkeypatch.setattr(threading.Event, "wait", lambda self, _: handlers[signal.SIGTERM]() or self.is_set())
-        serve.worker(f"grpc://127.0.0.1:{dispatcher.getsockname()[1]}", 0, "127.0.0.1")
-    assert handlers == {signal.SIGINT: signal.SIG_DFL, signal.SIGTERM: signal.SIG_DFL}

@@ -1,0 +1,1 @@
+"""`mmpre serve`: the dispatcher and the workers of a tf.data service."""
