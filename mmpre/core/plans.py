@@ -399,14 +399,14 @@ class AudioPlan(_Plan):
         mask = {self.mask_key: tf.range(self.length) < self.unpadded_length} if self.is_padded else {}
         return super().decoded(values, error) | mask
 
-    def retimed(self, values: tf.Tensor, stride: float = 1, *, includes_end: bool = False) -> Example:
-        """Replaces the decoded feature, and its mask, where a place on the last axis spans `stride` old ones.
+    def retimed(self, values: tf.Tensor, stride: float = 1, *, span: int = 1) -> Example:
+        """Replaces the decoded feature, and its mask, where a place on the last axis stands for `stride` old ones.
 
-        With `includes_end`, a place right at the end of the real part counts as real, as a centred window's does.
+        A place is real if the `span` old ones from its start are. With 0, one right at the end of the real part is too.
         """
         if not self.is_padded:
             return {**self.example, self.key: values}
-        real = tf.math.count_nonzero(self.example[self.mask_key], dtype=tf.float64) + float(includes_end)
+        real = tf.math.count_nonzero(self.example[self.mask_key], dtype=tf.float64) + float(1 - span)
         return {**self.example, self.key: values, self.mask_key: _float(tf.range(values.shape[-1])) * stride < real}
 
     def with_sample_rate(self, sample_rate: int) -> Example:

@@ -100,10 +100,15 @@ def player(frames: np.ndarray, fps: float, waveform: np.ndarray | None = None, s
     return tag("video", src=_data_url("video/mp4", clip), poster=image_url(even[0]), playsinline="", **behavior)
 
 
-def audio_player(waveform: np.ndarray, sample_rate: int) -> Html:
-    """Returns a player for float [samples]. A waveform that passes full scale is turned down to it."""
+def wav_bytes(waveform: np.ndarray, sample_rate: int) -> bytes:
+    """Encodes float [samples]. A waveform that passes full scale is turned down to it."""
     samples, file = np.nan_to_num(waveform.astype(np.float32)), io.BytesIO()
     with wave.open(file, "wb") as writer:
         writer.setparams((1, 2, sample_rate, 0, "NONE", ""))
         writer.writeframes((samples / np.abs(samples).max(initial=1) * 32767).astype(np.int16).tobytes())
-    return tag("audio", src=_data_url("audio/wav", file.getvalue()), controls="")
+    return file.getvalue()
+
+
+def audio_player(waveform: np.ndarray, sample_rate: int) -> Html:
+    """Returns a player for float [samples]."""
+    return tag("audio", src=_data_url("audio/wav", wav_bytes(waveform, sample_rate)), controls="")

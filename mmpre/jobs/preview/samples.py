@@ -131,7 +131,8 @@ def _general_notes(example: Example, features: Features) -> Example:
         if info.modality == "audio" and value.shape.rank == 1 and value.dtype.is_floating:
             size = value.shape[0] or _MAX_VARYING_SAMPLES
             notes[f"{key}_waveform"] = sequences.trim_and_pad(value, size)
-            notes[f"{key}_length"] = tf.minimum(tf.size(value), size)
+            real = tf.math.count_nonzero(example[info.mask], dtype=tf.int32) if info.mask in example else tf.size(value)
+            notes[f"{key}_length"] = tf.minimum(real, size)
             with contextlib.suppress(ConfigError):
                 notes[f"{key}_rate"] = tf.cast(info.rate or AudioPlan(example, key).sample_rate, tf.int32)
     return notes

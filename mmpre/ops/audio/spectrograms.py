@@ -1,6 +1,7 @@
-"""The log-mel front end, as torchaudio and the Audio Spectrogram Transformer define it."""
+"""Log-mel front ends, as torchaudio, Whisper and Kaldi define them."""
 
 import functools
+import math
 from typing import Any
 
 import cv2
@@ -12,6 +13,10 @@ from mmpre.core.kernels import kernel
 from mmpre.errors import ConfigError, check_choice
 
 _BLOCK_FRAMES = 128  # Spectra are made in blocks that stay in the processor's cache.
+_VECTOR_FRAMES = 16  # The FFT takes up to this many frames at once, and may round a remainder in another way.
+_PRE_EMPHASIS = 0.97
+_SLANEY_KNEE_HZ = 1000.0
+_SLANEY_SLOPE = 27 / 15 / math.log(6.4)  # Of the scale above its knee, where it is 1, against ln(hz).
 
 
 def mel_spectrogram(
@@ -25,11 +30,9 @@ def mel_spectrogram(
     min_hz: float = 0.0,
     max_hz: float | None = None,
     power: float = 2.0,
+    style: str = "torchaudio",
 ) -> tf.Tensor:
-    """Returns float32 [..., num_bands, 1 + samples // hop_samples] for float32 [..., samples].
-
-    Frames are centred, with the audio reflected at its ends, under a periodic Hann window. The bands are triangles of
-    peak 1 on the HTK mel scale.
+    """Returns float32 [..., num_bands, frames] for float32 [..., samples]. Zeros at the end cost next to nothing.
 
     Args:
         audio: At least one sample.
@@ -41,7 +44,13 @@ def mel_spectrogram(
         min_hz: The foot of the lowest band.
         max_hz: The foot of the highest band; by default half the sample rate.
         power: 2 for energy, 1 for magnitude.
+        style: "torchaudio" centres 1 + samples // hop frames, with the audio reflected at its ends, under a periodic
+            Hann window. Its bands are triangles of peak 1 on the HTK mel scale. "whisper" leaves out the last of those
+            frames, and its triangles have equal areas on Slaney's scale. "kaldi" takes the frames that lie within the
+            audio, removes each one's mean, and applies pre-emphasis and a symmetric Hann window. Its bands are
+            triangles in mel rather than in hertz.
     """
+    check_choice("style", style, ("torchaudio", "whisper", "kaldi"))
     window = fft_samples if window_samples is None else window_samples
     hop = window // 2 if hop_samples is None else hop_samples
     max_hz = sample_rate // 2 if max_hz is None else max_hz
@@ -50,49 +59,104 @@ def mel_spectrogram(
     if not 0 <= min_hz < max_hz or num_bands < 1 or power <= 0:
         raise ConfigError(f"Cannot make {num_bands} mel bands from {min_hz} to {max_hz} Hz at power {power}.")
     audio = tf.convert_to_tensor(audio, tf.float32)
-    frames = None if audio.shape[-1] is None else 1 + audio.shape[-1] // hop
+    frames = None if audio.shape[-1] is None else _count_frames(audio.shape[-1], window, hop, style)
     bands = (sample_rate, num_bands, float(min_hz), float(max_hz))
     spec = tf.TensorSpec([*audio.shape[:-1], num_bands, frames], tf.float32)
-    return _mel(audio, fft_samples, window, hop, float(power), *bands, returns=spec)
+    return _mel(audio, fft_samples, window, hop, float(power), *bands, style, returns=spec)
+
+
+def _count_frames(samples: int, window: int, hop: int, style: str) -> int:
+    return max(0, (samples - window) // hop + 1) if style == "kaldi" else samples // hop + (style == "torchaudio")
 
 
 @kernel("mel_spectrogram")
 def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: float, *bands: Any) -> np.ndarray:
     import scipy.fft
 
-    triangles, hann = _triangles(fft_samples, *bands), np.hanning(window + 1)[:-1].astype(np.float32)
-    result = buffers.zeros((*audio.shape[:-1], triangles.shape[0], 1 + audio.shape[-1] // hop), np.float32)
-    if not audio.size:
+    triangles, style = _triangles(fft_samples, *bands), bands[-1]
+    count = _count_frames(audio.shape[-1], window, hop, style)
+    result = buffers.zeros((*audio.shape[:-1], triangles.shape[0], count), np.float32)
+    if not audio.size or not count:
         return result
+    is_kaldi = style == "kaldi"
+    hann = np.hanning(window) if is_kaldi else np.hanning(window + 1)[:-1].astype(np.float32)
     # Only the samples under the window are framed: where they lie in the transform changes no magnitude.
-    before = fft_samples // 2 - (fft_samples - window) // 2
-    padded = np.pad(audio.reshape(-1, audio.shape[-1]), [(0, 0), (before, window - before)], "reflect")
-    framed = np.lib.stride_tricks.sliding_window_view(padded, window, axis=1)[:, ::hop]
-    block = buffers.zeros((_BLOCK_FRAMES, fft_samples), np.float32)
-    for frames, out in zip(framed, result.reshape(-1, *result.shape[-2:]), strict=True):
+    before = 0 if is_kaldi else fft_samples // 2 - (fft_samples - window) // 2
+    # Nothing floors Kaldi's weakest bands, in which float32 would show its rounding.
+    block = buffers.zeros((_BLOCK_FRAMES, fft_samples), hann.dtype)
+    for samples, out in zip(audio.reshape(-1, audio.shape[-1]), result.reshape(-1, *result.shape[-2:]), strict=True):
+        needed = -(-(_before_last_zeros(samples) + 2 * window) // (hop * _VECTOR_FRAMES)) * _VECTOR_FRAMES
+        samples = samples[: needed * hop + window]
+        padded = samples if is_kaldi else np.pad(samples, (before, window - before), "reflect")
+        frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop][: min(needed, count)]
         for first in range(0, len(frames), _BLOCK_FRAMES):
             part = frames[first : first + _BLOCK_FRAMES]
-            np.multiply(part, hann, out=block[: len(part), :window])
-            spectra = np.abs(scipy.fft.rfft(block[: len(part)]))
+            np.multiply(_emphasized(part) if is_kaldi else part, hann, out=block[: len(part), :window])
+            spectra = np.abs(scipy.fft.rfft(block[: len(part)])).astype(np.float32, copy=False)
             spectra **= power
             out[:, first : first + len(part)] = triangles @ cv2.transpose(spectra)
     return result
 
 
+def _before_last_zeros(samples: np.ndarray) -> int:
+    """Returns how many samples come before the zeros at the end."""
+    return len(samples) if samples[-1] else (samples != 0).tobytes().rfind(b"\1") + 1
+
+
+def _emphasized(frames: np.ndarray) -> np.ndarray:
+    """A frame's first sample has none before it. The window is 0 there, so its value does not matter."""
+    centered = frames - frames.mean(axis=1, dtype=np.float64, keepdims=True)
+    centered[:, 1:] -= _PRE_EMPHASIS * centered[:, :-1]
+    return centered
+
+
 @functools.lru_cache(maxsize=8)
-def _triangles(fft_samples: int, sample_rate: int, num_bands: int, min_hz: float, max_hz: float) -> Any:
+def _triangles(fft_samples: int, sample_rate: int, num_bands: int, min_hz: float, max_hz: float, style: str) -> Any:
     """Returns the [bands, bins] weights. Being sparse, they also keep the product out of BLAS and its threads."""
     import scipy.sparse
 
-    corners = np.geomspace(700 + min_hz, 700 + max_hz, num_bands + 2) - 700  # Even steps in mel, log(1 + hz / 700).
-    hz = np.linspace(0, sample_rate // 2, fft_samples // 2 + 1)
-    weights = [np.interp(hz, corners[band : band + 3], [0, 1, 0]) for band in range(num_bands)]
+    bins, peaks = np.linspace(0, sample_rate // 2, fft_samples // 2 + 1), np.ones(num_bands)
+    if style == "whisper":  # Slaney's scale is linear up to its knee, and logarithmic above.
+        ends = (hz / _SLANEY_KNEE_HZ for hz in (min_hz, max_hz))
+        mels = np.linspace(*(end if end < 1 else 1 + math.log(end) * _SLANEY_SLOPE for end in ends), num_bands + 2)
+        corners = _SLANEY_KNEE_HZ * np.where(mels < 1, mels, np.exp((mels - 1) / _SLANEY_SLOPE))
+        peaks = 2 / (corners[2:] - corners[:-2])
+    else:
+        corners = np.geomspace(700 + min_hz, 700 + max_hz, num_bands + 2) - 700  # Even in mel, log(1 + hz / 700).
+    if style == "kaldi":
+        bins, corners = np.log(700 + bins), np.log(700 + corners)
+    weights = [np.interp(bins, corners[band : band + 3], [0, peak, 0]) for band, peak in enumerate(peaks)]
     return scipy.sparse.csr_array(np.array(weights, np.float32))
 
 
-def log_energy(spectrogram: tf.Tensor, *, epsilon: float = 1e-6) -> tf.Tensor:
-    """Returns ln(x + epsilon)."""
-    return tf.math.log(spectrogram + epsilon)
+def log_energy(
+    spectrogram: tf.Tensor,
+    *,
+    epsilon: float = 1e-6,
+    floor: float | None = None,
+    base: float | None = None,
+    dynamic_range: float | None = None,
+) -> tf.Tensor:
+    """Returns the logarithm of x + epsilon.
+
+    Args:
+        spectrogram: [..., bands, time].
+        epsilon: Added first.
+        floor: The least value to take the logarithm of.
+        base: The logarithm's; by default e.
+        dynamic_range: How far a result may lie below the greatest of its spectrogram.
+    """
+    if epsilon < 0 or any(value is not None and value <= 0 for value in (floor, dynamic_range)):
+        raise ConfigError(f"epsilon ({epsilon}), floor ({floor}) and dynamic_range ({dynamic_range}) must be positive.")
+    if base is not None and base <= 1:
+        raise ConfigError(f"A logarithm's base must be above 1, not {base}.")
+    values = spectrogram + epsilon if epsilon else spectrogram
+    least: Any = floor
+    if dynamic_range is not None:
+        peak = tf.reduce_max(values, axis=(-2, -1), keepdims=True)
+        least = tf.maximum(peak * (base or math.e) ** -dynamic_range, floor or 0.0)
+    logs = tf.math.log(values if least is None else tf.maximum(values, least))
+    return logs if base is None else logs * (1 / math.log(base))
 
 
 def pad_or_truncate(values: tf.Tensor, length: int, *, mode: str = "constant", value: float = 0.0) -> tf.Tensor:

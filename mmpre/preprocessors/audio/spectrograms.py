@@ -3,6 +3,8 @@
 import logging
 from operator import itemgetter
 
+import tensorflow as tf
+
 from mmpre.core.plans import AudioPlan
 from mmpre.core.steps import Example, step
 from mmpre.ops.audio import spectrograms
@@ -31,15 +33,24 @@ def mel_spectrogram(
     min_hz: float = 0.0,
     max_hz: float | None = None,
     power: float = 2.0,
+    style: str = "torchaudio",
     key: str = "audio",
 ) -> Example:
-    """Replaces [..., samples] with its mel spectrogram: `num_bands` bands from `min_hz` to `max_hz`.
+    """Replaces [..., samples] with its mel spectrogram, [..., bands, time].
 
     Args:
-        fft_samples: The FFT's length.
-        window_samples: The Hann window; by default the FFT's length.
-        hop_samples: Between spectra; by default half a window.
-        power: 1 for magnitudes, 2 for power.
+        example: With decoded audio.
+        sample_rate: The audio's samples per second.
+        fft_samples: The length of the transform.
+        window_samples: The length of the Hann window; by default `fft_samples`.
+        hop_samples: From one frame to the next; by default half the window.
+        num_bands: Mel bands.
+        min_hz: The foot of the lowest band.
+        max_hz: The foot of the highest band; by default half the sample rate.
+        power: 2 for energy, 1 for magnitude.
+        style: Whose frames and bands: "torchaudio" (centred, HTK scale), "whisper" (centred, without the last frame,
+            Slaney's scale) or "kaldi" (within the audio, with pre-emphasis).
+        key: The audio.
     """
     audio = spectrograms.mel_spectrogram(
         example[key],
@@ -51,15 +62,40 @@ def mel_spectrogram(
         min_hz=min_hz,
         max_hz=max_hz,
         power=power,
+        style=style,
     )
     example = AudioPlan(example, key).expect_sample_rate(sample_rate)
-    return AudioPlan(example, key).retimed(audio, _hop(fft_samples, window_samples, hop_samples), includes_end=True)
+    span = {"torchaudio": 0, "whisper": 1, "kaldi": window_samples or fft_samples}[style]
+    return AudioPlan(example, key).retimed(audio, _hop(fft_samples, window_samples, hop_samples), span=span)
 
 
 @step("tensor")
-def log_audio(example: Example, *, epsilon: float = 1e-6, key: str = "audio") -> Example:
-    """Takes ln(x + `epsilon`)."""
-    return {**example, key: spectrograms.log_energy(example[key], epsilon=epsilon)}
+def log_audio(
+    example: Example,
+    *,
+    epsilon: float = 1e-6,
+    floor: float | None = None,
+    base: float | None = None,
+    dynamic_range: float | None = None,
+    padding: float | None = None,
+    key: str = "audio",
+) -> Example:
+    """Takes the logarithm of x + epsilon.
+
+    Args:
+        example: With a spectrogram.
+        epsilon: Added first.
+        floor: The least value to take the logarithm of.
+        base: The logarithm's; by default e.
+        dynamic_range: How far a result may lie below the greatest of its spectrogram.
+        padding: The result for the frames that `crop_audio` padded. By default they are silence.
+        key: The spectrogram.
+    """
+    logs = spectrograms.log_energy(example[key], epsilon=epsilon, floor=floor, base=base, dynamic_range=dynamic_range)
+    plan = AudioPlan(example, key)
+    if padding is not None and plan.is_padded:
+        logs = tf.where(example[plan.mask_key], logs, float(padding))
+    return {**example, key: logs}
 
 
 @step("tensor")
@@ -91,3 +127,9 @@ def normalize_audio(
 ) -> Example:
     """Takes (x - mean) / (2 * std). The defaults are AudioSet's, from the Audio Spectrogram Transformer."""
     return {**example, key: spectrograms.normalize(example[key], mean=mean, std=std)}
+
+
+@step("tensor", describe=sets(layout="tf"))
+def transpose_audio(example: Example, *, key: str = "audio") -> Example:
+    """Turns the spectrogram `key` from [..., bands, time] to [..., time, bands]. It comes after the other steps."""
+    return {**example, key: tf.linalg.matrix_transpose(example[key])}

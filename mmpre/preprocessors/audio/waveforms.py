@@ -1,4 +1,4 @@
-"""The steps that read a waveform, from an audio file or from the track of a video: probe, crop, decode."""
+"""The steps that read a waveform, from an audio file or from the track of a video: probe, crop, decode, scale."""
 
 import tensorflow as tf
 
@@ -10,6 +10,7 @@ from mmpre.core.setting_checks import check_counts, check_limit, check_numbers
 from mmpre.core.steps import Example, step
 from mmpre.errors import check_choice
 from mmpre.ops import decoding, timing
+from mmpre.ops.audio import levels
 from mmpre.preprocessors.columns import file_in, time_range
 from mmpre.preprocessors.descriptions import Settings, opened, sets
 from mmpre.preprocessors.expectations import SAMPLE_RATE
@@ -83,7 +84,10 @@ def crop_audio(
         message = "its audio lasts {} s, less than the window of {} s. Remove the row, or shorten crop_audio.seconds."
         example = reject(example, found < length, message, *times, kind="too_short")
     if on_long == "reject":
-        message = "its audio lasts {} s, more than the window of {} s. Split the row, or raise crop_audio.seconds."
+        message = (
+            "its audio lasts {} s, more than the window of {} s. Split the row into shorter time ranges, or if the "
+            "model takes more, raise crop_audio.seconds."
+        )
         example = reject(example, found > length, message, *times, kind="too_large")
     spare = tf.maximum(found - length, 0)
     start = seeds.integer(seed, 0, spare) if position == "random" else {"start": 0, "center": spare // 2}[position]
@@ -95,3 +99,17 @@ def decode_audio(example: Example, *, key: str = "audio") -> Example:
     """Decodes the planned audio: mono float32 [samples]."""
     plan = AudioPlan(example, key)
     return plan.decoded(*decoding.decode_audio(plan, error_of(example)))
+
+
+@step("tensor")
+def standardize_audio(example: Example, *, key: str = "audio") -> Example:
+    """Gives the waveform `key` a mean of 0 and a variance of 1, as for wav2vec 2.0. Padding is left out, as 0."""
+    plan = AudioPlan(example, key)
+    count = tf.reduce_sum(tf.cast(example[plan.mask_key], tf.int32)) if plan.is_padded else tf.shape(example[key])[-1]
+    return {**example, key: levels.standardize(example[key], count)}
+
+
+@step("tensor")
+def as_attention_mask(example: Example, *, key: str = "audio") -> Example:
+    """Adds `attention_mask`, int32: the mask of the padded audio `key`, as transformers' models take it."""
+    return {**example, "attention_mask": tf.cast(example[AudioPlan(example, key).mask_key], tf.int32)}

@@ -162,7 +162,7 @@ class _SampleReader:
             return stem
         if stem == "mask" or (suffix in TEXT_SUFFIXES and stem in self._filled and stem not in _IMAGE_KEYS):
             return stem
-        usual = {"cls": ["label"], "txt": ["caption", "sentence"]}.get(kind, [])
+        usual = {"cls": ["label"], "txt": ["caption", "transcript", "sentence"]}.get(kind, [])
         kept = [*usual, kind] if kind in TEXT_SUFFIXES and kind != "json" else []
         return next((name for name in usual if name in self._headings), "") or next(
             (name for name in kept if name in self._filled), ""
