@@ -1,4 +1,4 @@
-"""The checkpoints of Whisper, wav2vec 2.0 and the Audio Spectrogram Transformer, as settings of the family's recipes."""
+"""Checkpoints of Whisper, wav2vec 2.0 and the Audio Spectrogram Transformer, as settings of the family's recipes."""
 
 import math
 from typing import Any
@@ -127,7 +127,9 @@ def _samples(row: ParityRow, rate: int) -> np.ndarray:
     clip, (start, end) = open_clip(row.files["path"][0]), (row.cells[key] for key in ("start_seconds", "end_seconds"))
     first = 0 if start is None or math.isnan(start) else round(start * rate)
     stop = clip.audio_length(rate) if end is None or math.isnan(end) else round(end * rate)
-    return clip.audio(rate, first, min(stop, clip.audio_length(rate), first + round(row.macro("SECONDS") * rate)) - first)
+    return clip.audio(
+        rate, first, min(stop, clip.audio_length(rate), first + round(row.macro("SECONDS") * rate)) - first
+    )
 
 
 def _reference(checkpoint: Checkpoint) -> Reference:

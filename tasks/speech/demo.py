@@ -25,7 +25,9 @@ def _vowel(name: str, pitch_hz: float) -> np.ndarray:
     """Returns the harmonics of a falling pitch, each as strong as the vowel's formants make it."""
     time = np.arange(round(_VOWEL_SECONDS * _SAMPLE_RATE)) / _SAMPLE_RATE
     harmonics_hz = np.arange(pitch_hz, 4000, pitch_hz)
-    gains = sum(1 / (1 + ((harmonics_hz - formant) / 80) ** 2) / rank for rank, formant in enumerate(_FORMANTS_HZ[name], 1))
+    gains = sum(
+        1 / (1 + ((harmonics_hz - formant) / 80) ** 2) / rank for rank, formant in enumerate(_FORMANTS_HZ[name], 1)
+    )
     waves = np.sin(2 * np.pi * np.outer(harmonics_hz, time * (1.05 - 0.1 * time)))
     return 0.2 * gains @ waves * np.sin(np.pi * np.minimum(1.2 * time / _VOWEL_SECONDS, 1)).clip(0) ** 0.5
 

@@ -128,7 +128,9 @@ def tokenize_transcript(
             message = "The labels name no language, as the rows have none. Add a `language` column, or set LANGUAGE."
             _warn_once(f"language of {tokenizer}", message)
     elif language or task:
-        raise ConfigError("Only Whisper's tokenizer has tokens for LANGUAGE and TASK. Leave them out, or set TOKENIZER.")
+        raise ConfigError(
+            "Only Whisper's tokenizer has tokens for LANGUAGE and TASK. Leave them out, or set TOKENIZER."
+        )
     example, text = _checked_text(example, needed=training and not allow_empty)
     spoken = example.get("spoken_language", "")
     labels, error = _tokenize(
@@ -152,7 +154,9 @@ def _spell(
         _warn_once(description, message, shorten(text, 60), shorten(spelled, 60))
     if on_unknown == "reject" and (missing := alphabet.missing(spelled)):
         cause = f"its transcript has {', '.join(map(repr, missing[:8]))}, which the alphabet lacks."
-        remedy = "Write it out in the alphabet's letters, set TOKENIZER to one that has it, or set ON_UNKNOWN = 'token'."
+        remedy = (
+            "Write it out in the alphabet's letters, set TOKENIZER to one that has it, or set ON_UNKNOWN = 'token'."
+        )
         return _labels([], length, Rejection("bad_text", "", cause, remedy).encode())
     ids = alphabet.encode(spelled)
     needed = len(ids) + sum(left == right for left, right in itertools.pairwise(ids))  # A blank parts a double letter.

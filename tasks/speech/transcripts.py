@@ -8,7 +8,7 @@ from mmpre.sources import filenames
 from mmpre.sources.column_use import likely_column
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.labels import Labels
-from mmpre.sources.rows import Rows
+from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.saved_settings import with_saved_settings
 from mmpre.sources.table import ColumnMap, Table
 
@@ -59,7 +59,8 @@ def read_transcripts(
         if name not in table and (other := next((each for each in others if each in table), None)):
             columns = {name: other, **(columns or {})}
     table.map_columns(known, columns)
-    table.check_columns(_COLUMNS, columns, required=["path", "text"] if split == "train" else ["path"], also=_TIMES)
+    needs_text = canonical_split(split) == "train" and table.layout.needs_targets
+    table.check_columns(_COLUMNS, columns, required=["path", "text"] if needs_text else ["path"], also=_TIMES)
     if "text" not in table and "text" not in (columns or {}):
         _warn_of_prose(table)
     table = table.select(split)

@@ -56,7 +56,9 @@ def _samples(row: Mapping[str, Any]) -> np.ndarray:
     return samples[first:][: round(row.get("duration", 30) * _RATE)]
 
 
-def _case(name: str, source: str | Path, rows: list[dict[str, Any]], bindings: tuple[str, ...] = (), **text: Any) -> Case:
+def _case(
+    name: str, source: str | Path, rows: list[dict[str, Any]], bindings: tuple[str, ...] = (), **text: Any
+) -> Case:
     """`text` holds the tokenizer's settings, beside each row's language."""
     extractor = functools.cache(lambda: transformers.AutoFeatureExtractor.from_pretrained(source))
     tokenizer = functools.cache(functools.partial(transformers.AutoTokenizer.from_pretrained, source))
@@ -104,5 +106,7 @@ def cases(folder: Path, media: Path) -> Iterator[Case]:
     yield _case("WavLM for classes", classifier, whole)
 
     for number, settings in enumerate([{"max_length": 1024}, {"max_length": 128, "num_mel_bins": 64, "mean": -6.8}]):
-        model = _built(folder / f"ast{number}", "audio-spectrogram-transformer", "ASTForAudioClassification", **settings)
+        model = _built(
+            folder / f"ast{number}", "audio-spectrogram-transformer", "ASTForAudioClassification", **settings
+        )
         yield _case(f"AST with {settings}", model, whole)

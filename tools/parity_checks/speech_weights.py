@@ -35,14 +35,28 @@ def _rows(folder: Path, media: Path) -> list[dict[str, str]]:
 
 
 def _decoded(path: str) -> Any:
-    command = ["ffmpeg", "-v", "error", "-i", path, "-vn", "-c:a", "pcm_f32le", "-f", "wav", "-"]  # MP4 cannot be piped.
+    command = [
+        "ffmpeg",
+        "-v",
+        "error",
+        "-i",
+        path,
+        "-vn",
+        "-c:a",
+        "pcm_f32le",
+        "-f",
+        "wav",
+        "-",
+    ]  # MP4 cannot be piped.
     return ffmpeg_read(subprocess.run(command, capture_output=True, check=True).stdout, _RATE)
 
 
 @torch.no_grad()
 def _same_transcripts(name: str, rows: list[dict[str, str]]) -> bool:
     is_whisper, processor = "whisper" in name, transformers.AutoProcessor.from_pretrained(name)
-    model = (transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC).from_pretrained(name)
+    model = (transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC).from_pretrained(
+        name
+    )
 
     def transcribe(inputs: dict[str, Any]) -> str:
         if is_whisper:
@@ -53,7 +67,9 @@ def _same_transcripts(name: str, rows: list[dict[str, str]]) -> bool:
 
     batches = mmpre.torch.loader(f"hf:{name}", "validation", manifest=rows, batch_size=1, workers=0)
     ours = [transcribe(mmpre.torch.model_inputs(batch)) for batch in batches]
-    theirs = [transcribe(processor(audio=_decoded(row["path"]), sampling_rate=_RATE, return_tensors="pt")) for row in rows]
+    theirs = [
+        transcribe(processor(audio=_decoded(row["path"]), sampling_rate=_RATE, return_tensors="pt")) for row in rows
+    ]
     rate = mmpre.metrics.word_error_rate([row["text"] for row in rows], ours)["wer"]
     print(f"{'ok  ' if ours == theirs else 'FAIL'} {name}: word error rate {rate:.0f}% on espeak-ng")
     for one, other in zip(ours, theirs, strict=True):
