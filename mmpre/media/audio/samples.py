@@ -14,6 +14,7 @@ import av
 import numpy as np
 
 from mmpre import limits
+from mmpre.core import buffers
 from mmpre.errors import MediaError
 from mmpre.media.blobs import Blob
 from mmpre.media.clips import corrupt
@@ -23,6 +24,7 @@ from mmpre.media.index import Audio
 
 _BLOCK_PACKETS = 512
 _WARM_UP_PACKETS = 24  # Enough for MP3's bit reservoir, and for Opus to settle.
+_PIECE_SAMPLES = 1 << 15  # Audio is mixed and resampled in pieces that stay in the processor's cache.
 _FILTER_REACH = 32  # Twice what the resampler looks to each side, in samples of the lower rate.
 
 
@@ -73,7 +75,7 @@ def plan_runs(audio: Audio, start: int, stop: int) -> list[tuple[int, int, int]]
 
 
 def _decode(blob: Blob, audio: Audio, start: int, stop: int) -> np.ndarray:
-    window = np.zeros(stop - start, np.float32)
+    window = buffers.zeros([stop - start], np.float32)
     low, high = max(start, audio.begin), min(stop, audio.end)
     if low >= high:
         return window
@@ -83,8 +85,8 @@ def _decode(blob: Blob, audio: Audio, start: int, stop: int) -> np.ndarray:
     with PacketReader(blob, audio.track) as reader:
         for run in plan_runs(audio, low, high):
             budget.check()
-            for position, fifo in _stretches(blob, audio, reader, *run):
-                samples = _mono(fifo.read())
+            for position, frame in _stretches(blob, audio, reader, *run):
+                samples = _mono(frame)
                 left, right = max(position, low), min(position + len(samples), high)
                 if left < right:
                     window[left - start : right - start] = samples[left - position : right - position]
@@ -95,8 +97,8 @@ def _decode(blob: Blob, audio: Audio, start: int, stop: int) -> np.ndarray:
 
 def _stretches(
     blob: Blob, audio: Audio, reader: PacketReader, start: int, kept: int, stop: int
-) -> Iterator[tuple[int, av.AudioFifo]]:
-    """Decodes a run. Yields each unbroken stretch of samples in one layout, with the position of its first."""
+) -> Iterator[tuple[int, Any]]:
+    """Decodes a run. Yields short, unbroken stretches of samples in one layout, with the position of its first."""
     decode = new_decoder(blob, audio.track, flags2="+skip_manual", err_detect="crccheck+explode").decode
     places = zip(audio.starts[start:stop].tolist(), audio.counts[start:stop].tolist(), strict=True)
     fifo, fifo_start, fifo_end, channels = av.AudioFifo(), 0, 0, 0
@@ -117,8 +119,11 @@ def _stretches(
                 raise MediaError(blob.name, cause, "unsupported")
             if position != fifo_end or frame.layout.nb_channels != channels:
                 if fifo.samples:
-                    yield fifo_start, fifo
+                    yield fifo_start, fifo.read()
                 fifo, fifo_start, channels = av.AudioFifo(), position, frame.layout.nb_channels
+            elif position - fifo_start >= _PIECE_SAMPLES:
+                yield fifo_start, fifo.read()
+                fifo_start = position
             frame.pts = None
             try:
                 fifo.write(frame)
@@ -126,7 +131,7 @@ def _stretches(
                 raise corrupt(blob.name, f"its audio changes format at {position / audio.rate:.2f} s") from error
             position = fifo_end = position + frame.samples
     if fifo.samples:
-        yield fifo_start, fifo
+        yield fifo_start, fifo.read()
 
 
 def _mono(frame: Any) -> np.ndarray:
@@ -155,15 +160,18 @@ def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
     source = graph.add("abuffer", f"sample_rate={rate}:sample_fmt=fltp:channel_layout=mono:time_base=1/{rate}")
     sink = graph.add("abuffersink")
     graph.link_nodes(source, graph.add("aresample", str(new_rate)), sink).configure()
-    frame: Any = av.AudioFrame("fltp", "mono", len(samples))
-    frame.sample_rate = rate
-    np.frombuffer(frame.planes[0], np.float32, len(samples))[:] = samples
-    source.push(frame)
-    # The end stays in the filter, but lies within the margin that the caller added.
-    resampled = _mono(sink.pull()).copy()
+    resampled, count = buffers.empty([len(samples) * new_rate // rate + 1], np.float32), 0
+    for piece in np.array_split(samples, max(1, len(samples) // max(_PIECE_SAMPLES, _FILTER_REACH * rate // new_rate))):
+        frame: Any = av.AudioFrame("fltp", "mono", len(piece))
+        frame.sample_rate = rate
+        np.frombuffer(frame.planes[0], np.float32, len(piece))[:] = piece
+        source.push(frame)
+        made = sink.pull()  # The end stays in the filter, but lies within the margin that the caller added.
+        resampled[count : count + made.samples] = np.frombuffer(made.planes[0], np.float32, made.samples)
+        count += made.samples
     # A graph and its filters refer to each other, and PyAV offers no way to close one. Emptying the graph's tables of
     # them frees its buffers now, and not at a garbage collection, which training scripts often turn off.
     for table in gc.get_referents(graph):
         if isinstance(table, dict | list):
             table.clear()
-    return resampled
+    return resampled[:count]

@@ -20,6 +20,8 @@ _FORMATS = (
     "gif,apng,mjpeg,jpeg_pipe,png_pipe,webp_pipe,bmp_pipe,"
     "wav,w64,aiff,au,caf,flac,mp3,aac,loas,ac3,eac3,dts,amr,wv,ape,tta,nistsphere"
 )
+_SYNC_WORDS = [bytes.fromhex(word) for word in ("7ffe8001", "fe7f0180", "1fffe800", "ff1f00e8", "72f81f4e")]
+_SEARCHED_BYTES = 1 << 17
 
 
 class Budget:
@@ -77,6 +79,8 @@ def open_container(file: BlobFile) -> Iterator[InputContainer]:
         options |= {"codec_whitelist": "none", "probesize": "32"}
     else:
         options |= {"max_pixels": str(min(limits.current().frame_pixels, 2**31 - 1))}
+    if head[8:] == b"WAVE" and not _may_hide_a_codec(file):
+        options["max_probe_packets"] = "2"
     source = _Input(file)
     opened = False
     try:
@@ -93,6 +97,12 @@ def open_container(file: BlobFile) -> Iterator[InputContainer]:
         raise not_media(file, "a video or audio file") from error
     if source.failure is not None:
         raise source.failure
+
+
+def _may_hide_a_codec(file: BlobFile) -> bool:
+    """DTS and AC-3 may pose as a WAV's samples. FFmpeg's search for them takes longer than reading the samples does."""
+    start = file.at(0, _SEARCHED_BYTES)
+    return any(word in start for word in _SYNC_WORDS)
 
 
 def demux(container: InputContainer, streams: list[Any]) -> Iterator[av.Packet]:

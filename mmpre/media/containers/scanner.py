@@ -4,6 +4,7 @@ import array
 import dataclasses
 import operator
 import struct
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import av
@@ -20,6 +21,7 @@ from mmpre.media.index import Track
 NO_STAMP = -(2**63)
 _LONGEST_LEAD = 32
 _COLUMNS = 8
+_BATCH_BYTES, _BATCH_PACKETS = 1 << 17, 1024  # So few that the file still has their blocks at hand.
 _FRAME_SYNC = 0xFFE0  # A frame of bare MP3 or AAC starts with eleven set bits.
 _ENTRY = {"pos": np.int64, "size": np.int32, "timestamp": np.int64, "flags": np.int8}
 _CLOCK_STEPS = (-0.1, 10.0)  # Seconds between packets of one recording; the upper bound is FFmpeg's.
@@ -125,9 +127,22 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
 
 def _from_packets(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[Scan]:
     listings = {stream.index: _Listing(file, stream, container.format.name) for stream in streams}
-    for packet in demux(container, streams):
-        listings[packet.stream_index].add(packet)
+    for batch in _batches(demux(container, streams)):
+        for index, listing in listings.items():
+            if own := [packet for packet in batch if packet.stream_index == index]:
+                listing.add(own)
     return [found for listing in listings.values() if (found := listing.finish())]
+
+
+def _batches(packets: Iterable[av.Packet]) -> Iterator[list[av.Packet]]:
+    batch, size = [], 0
+    for packet in packets:
+        batch.append(packet)
+        size += packet.size
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_PACKETS:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 class _Listing:
@@ -145,26 +160,41 @@ class _Listing:
         self._may_change = format_name.startswith(("mov", "flv"))
         self._changes = False  # Whether a packet brings new settings for the decoder.
 
-    def add(self, packet: av.Packet) -> None:
-        data, offset, pts, dts, values = bytes(packet), packet.pos, packet.pts, packet.dts, self._values
-        if offset is None:
-            offset = self._lead = -1
-        elif not values:
-            self._lead = self._file.at(offset, _LONGEST_LEAD + len(data)).find(data)
-        elif self._lead >= 0 and self._file.at(offset + self._lead, len(data)) != data:
+    def add(self, packets: list[av.Packet]) -> None:
+        """Takes the next packets, a column at a time: audio has so many that Python's cost for each one counts."""
+        count, contents = len(self._values) // _COLUMNS, list(map(bytes, packets))
+        if len(self._values) + _COLUMNS * len(packets) > self._most_values:
+            limits.check(
+                self._file.blob.name, "file_packets", self._most_values // _COLUMNS + 1, "the number of packets"
+            )
+        table = np.empty((len(packets), _COLUMNS), np.int64)
+        table[:, 0] = _known([packet.pos for packet in packets], -1)
+        table[:, 1] = list(map(len, contents))
+        table[:, 2] = _known([packet.pts for packet in packets], NO_STAMP)
+        table[:, 3] = _known([packet.dts for packet in packets], NO_STAMP)
+        table[:, 4] = [packet.is_keyframe for packet in packets]
+        table[:, 5] = [packet.is_discard for packet in packets]
+        table[:, 6] = [packet.duration or 0 for packet in packets]
+        table[:, 7] = [data[0] << 8 | data[len(data) > 1] for data in contents]
+        if not count:
+            self._first = packets[0]
+            self._lead = self._file.at(int(table[0, 0]), _LONGEST_LEAD + len(contents[0])).find(contents[0])
+        if self._lead >= 0 and not self._lie_in_file(table[:, 0], table[:, 1], contents):
             self._lead = -1
-        if not values:
-            self._first = packet
-        elif self._may_change and packet.is_keyframe and packet.has_sidedata("new_extradata"):
-            self._changes = True
-        if packet.is_corrupt:
-            self._flagged.append(len(values) // _COLUMNS)
-        self._last, self._before_last = packet, self._last
-        pts, dts = NO_STAMP if pts is None else pts, NO_STAMP if dts is None else dts
-        head = data[0] << 8 | data[len(data) > 1]
-        values.extend((offset, len(data), pts, dts, packet.is_keyframe, packet.is_discard, packet.duration or 0, head))
-        if len(values) > self._most_values:
-            limits.check(self._file.blob.name, "file_packets", len(values) // _COLUMNS, "the number of packets")
+        if self._may_change:
+            later = packets if count else packets[1:]
+            self._changes |= any(packet.is_keyframe and packet.has_sidedata("new_extradata") for packet in later)
+        self._flagged += [number for number, packet in enumerate(packets, count) if packet.is_corrupt]
+        self._before_last, self._last = [self._last, *packets[-2:]][-2:]
+        self._values.frombytes(table.tobytes())
+
+    def _lie_in_file(self, offsets: np.ndarray, sizes: np.ndarray, contents: list[bytes]) -> bool:
+        if offsets.min() < 0:
+            return False
+        if np.array_equal(offsets[1:], (offsets + sizes)[:-1]):
+            offsets, contents = offsets[:1], [b"".join(contents)]
+        places = zip((offsets + self._lead).tolist(), contents, strict=True)
+        return all(self._file.at(place, len(data)) == data for place, data in places)
 
     def finish(self) -> Scan | None:
         stream, name = self._stream, self._file.blob.name
@@ -190,6 +220,10 @@ class _Listing:
         track = Track(stream.index, stream.codec_context.name, settings, offsets, sizes.astype(np.int32), stamps)
         padding = marked_samples(self._last)[1]
         return Scan(stream, track, pts, dts, keys > 0, hidden > 0, durations, heads, self._first, padding)
+
+
+def _known(values: list[Any], otherwise: int) -> list[int]:
+    return [otherwise if value is None else value for value in values]
 
 
 def _join_clocks(scans: list[Scan]) -> None:
