@@ -33,6 +33,9 @@ _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _PARTIAL = re.compile(r"\.([0-9a-f]{8})\.[0-9a-f]{32}\.partial")
 _PAUSES_SECONDS = (0.5, 2.0, 5.0)
 _BLOCK_BYTES = 1 << 20
+_LISTED_NAMES = 50
+# A thread waits for its request, and connections are made on demand, so `threads` is the real bound. botocore's is 10.
+_S3_CONNECTIONS = 4096
 # These are faults of the disk or the machine. Any other OSError is about one path, and is passed on as it is.
 _OUTAGES = frozenset(
     getattr(errno, name)
@@ -83,10 +86,22 @@ def join(folder: Path, name: Path) -> str:
 def absolute(path: Path) -> str:
     """Returns a path that means the same in any working folder."""
     if is_remote(path):
-        return os.fspath(path)
+        return _without_dots(path)
     _refuse_url(path)
     # Only the file system knows where ".." leads after a symbolic link.
     return os.path.realpath(path) if os.pardir in os.fspath(path).split(os.sep) else os.path.abspath(path)
+
+
+def _without_dots(path: Path) -> str:
+    """Resolves "." and "..", which a bucket takes for names. What would leave the bucket stays, and so is missing."""
+    scheme, _, bucket, *parts = os.fspath(path).split("/")
+    kept: list[str] = []
+    for part in parts:
+        if part == ".." and kept and kept[-1] != "..":
+            kept.pop()
+        elif part != ".":
+            kept.append(part)
+    return "/".join([scheme, "", bucket, *kept])
 
 
 def _refuse_url(path: Path) -> None:
@@ -114,6 +129,15 @@ def status(path: Path) -> Status:
         except (NotADirectoryError, ValueError) as error:  # ValueError: the name holds a null byte.
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", os.fspath(path)) from error
     return Status(result.st_size, f"{result.st_ino}-{result.st_mtime_ns}", stat.S_ISDIR(result.st_mode))
+
+
+def namesakes(path: Path) -> dict[str, Status] | None:
+    """Returns what a bucket holds at `path` and at `path.*`, by what follows `path`, in one request.
+
+    Returns None if one request cannot tell, as without the right to list.
+    """
+    with Watch(path):
+        return _remote(path, _list_namesakes)
 
 
 def stamp(path: Path) -> tuple[int, str]:
@@ -147,7 +171,7 @@ def list_folder(path: Path) -> list[str]:
     note("list", path)
     if is_remote(path):
         keys = _remote(path, lambda system, key: system.ls(key, detail=False))
-        own_key = os.fspath(path).partition("://")[2].rstrip("/")
+        own_key = _without_dots(path).partition("://")[2].rstrip("/")
         return sorted({posixpath.basename(key.rstrip("/")) for key in keys if key.rstrip("/") != own_key})
     with Watch(path), reporting(path):
         return sorted(os.listdir(path))
@@ -159,10 +183,11 @@ def glob(folder: Path, pattern: str) -> list[str]:
     if not is_remote(folder):  # fsspec would not follow links to folders.
         with reporting(folder):
             return sorted(iglob(pattern, root_dir=folder, recursive=True))
-    base = os.fspath(folder).rstrip("/") + "/"
+    lead = dots[0] if (dots := re.match(r"(.*/)?\.\.?/", pattern)) else ""
+    base, pattern = _without_dots(join(folder, lead)).rstrip("/") + "/", pattern[len(lead) :]
     keys = _remote(base, lambda system, key: system.glob(escape(key) + pattern))
     paths, written = (key.removeprefix(base.partition("://")[2]) for key in keys), pattern.split("/")
-    return sorted(path for path in paths if all(part[:1] != "." or part in written for part in path.split("/")))
+    return sorted(lead + path for path in paths if all(part[:1] != "." or part in written for part in path.split("/")))
 
 
 def read_bytes(path: Path, start: int | None = None, length: int | None = None) -> bytes:
@@ -258,9 +283,13 @@ def _file_system(path: str) -> Any:
     import fsspec  # Slow to import, and most runs never need it.
 
     scheme = path.partition("://")[0]
+    options = {}
+    if scheme == "s3":  # An argument would replace the user's own `config_kwargs` whole.
+        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **own}
     try:
         # Other processes write to the same folders, so a remembered listing would soon be wrong.
-        return fsspec.filesystem(scheme, use_listings_cache=False)
+        return fsspec.filesystem(scheme, use_listings_cache=False, **options)
     except ImportError as error:
         package = _PACKAGES[scheme]
         raise ConfigError(f"{path}: {scheme}:// needs the {package} package. Run: pip install {package}") from error
@@ -272,13 +301,13 @@ def _remote(path: Path, request: Callable[[Any, str], _T]) -> _T:
     pauses = list(_PAUSES_SECONDS)
     while True:
         try:
-            return request(_file_system(path), path)
+            return request(_file_system(path), _without_dots(path))
         except ConfigError:
             raise
         except FileNotFoundError as error:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from error
         except Exception as error:  # The clients of buckets share no base class of errors.
-            if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+            if _is_refusal(error):
                 raise StorageError(f"{path}: access failed ({error}). Check your credentials and rights.") from error
             if not pauses:
                 raise StorageError(
@@ -288,14 +317,54 @@ def _remote(path: Path, request: Callable[[Any, str], _T]) -> _T:
         time.sleep(pauses.pop(0))
 
 
+def _is_refusal(error: Exception) -> bool:
+    """Says whether access was denied. gcsfs gives 401 as an error's `code`, and 403 only in an OSError's text."""
+    return (
+        isinstance(error, PermissionError)
+        or "Credentials" in type(error).__name__
+        or getattr(error, "code", None) in (401, 403)
+        or (isinstance(error, OSError) and str(error).startswith("Forbidden"))
+    )
+
+
 def _read_range(system: Any, key: str, start: int, length: int | None) -> bytes:
+    # Given no range at all, s3fs asks for the size first.
+    first = start if key.startswith("s3://") else start or None
     try:
-        return system.cat_file(key, start=start or None, end=None if length is None else start + length)
-    except OSError as error:
-        # A bucket refuses a range that starts past the end, where a disk gives no bytes.
-        if error.errno == errno.EINVAL and start >= system.size(key):
+        return system.cat_file(key, start=first, end=None if length is None else start + length)
+    except Exception as error:
+        # A bucket refuses a range that starts past the end, where a disk gives no bytes. s3fs gives many faults EINVAL.
+        if getattr(error, "code", None) == 416:
+            return b""
+        if getattr(error, "errno", None) == errno.EINVAL and start >= system.size(key):
             return b""
         raise
+
+
+def _list_namesakes(system: Any, path: str) -> dict[str, Status] | None:
+    """Names come sorted, so "1", "1.webm" and "1/" lie before "10". fsspec's own listings would go on to the end."""
+    bucket, _, key = path.partition("://")[2].partition("/")
+    try:
+        if path.startswith("s3://"):
+            page = system.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, Delimiter="/", MaxKeys=_LISTED_NAMES)
+            files = {x["Key"]: Status(x["Size"], x.get("ETag", ""), False) for x in page.get("Contents", [])}
+            folders, goes_on = [x["Prefix"] for x in page.get("CommonPrefixes", [])], page.get("IsTruncated")
+        else:
+            page = system.call(
+                "GET", "b/{}/o", bucket, prefix=key, delimiter="/", maxResults=_LISTED_NAMES, json_out=True
+            )
+            files = {
+                x["name"]: Status(int(x["size"]), str(x.get("generation", "")), False) for x in page.get("items", [])
+            }
+            folders, goes_on = page.get("prefixes", []), page.get("nextPageToken")
+    except Exception as error:
+        if _is_refusal(error) or getattr(error, "errno", None) == errno.EINVAL:  # Some buckets list only whole folders.
+            return None
+        raise
+    if goes_on and max([*files, *folders], default="") < f"{key}/":
+        return None
+    found = {name.removesuffix("/"): Status(0, "", True) for name in folders} | files
+    return {name[len(key) :]: status for name, status in found.items() if name == key or name.startswith(f"{key}.")}
 
 
 class _RemoteFile(io.RawIOBase):

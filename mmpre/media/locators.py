@@ -12,12 +12,13 @@ from mmpre import storage
 from mmpre.errors import MediaError
 from mmpre.media.blobs import Blob, TarMember, reading
 from mmpre.media.clips import Clip
-from mmpre.media.suffixes import IMAGE_SUFFIXES, suffix_of
+from mmpre.media.suffixes import IMAGE_SUFFIXES, MEDIA_SUFFIXES, suffix_of
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Blob
 Opener = Callable[[str], bytes | Blob | Clip]
 
 _GUESSED_SUFFIXES = 8  # So many are tried after a bare id before its folder is listed.
+_REMEMBERED_IDS = 1 << 16
 
 # Messages leave out what stands between two of these, so a locator shows as the path that it stands for.
 HIDDEN = "\x1e"
@@ -102,12 +103,50 @@ def find_path(path: str, suffixes: tuple[str, ...], *, may_list: bool = True) ->
     A bare id is tried with the first few `suffixes`. If `may_list`, its folder is then searched for any, in any case.
     """
     with reading(path):
+        if suffixes and _is_bare_id_in_bucket(path) and (found := _find_id(path, suffixes)):
+            return found
         for spelling in _spellings(path, suffixes, may_list):
             with contextlib.suppress(FileNotFoundError):
                 return spelling, storage.status(spelling)
         if "://" in path and not storage.is_remote(path):
             raise MediaError(path, "is a URL, and only s3:// and gs:// are read. Download it first.", "missing")
         raise FileNotFoundError(path)
+
+
+def _is_bare_id_in_bucket(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    is_inside = storage.is_remote(path) and path.count("/") > 2 and name not in ("", ".", "..")
+    return is_inside and suffix_of(name) not in MEDIA_SUFFIXES
+
+
+_endings: dict[tuple[str, tuple[str, ...]], str] = {}  # What each id in a bucket was last found with.
+
+
+def _find_id(path: str, suffixes: tuple[str, ...]) -> tuple[str, storage.Status] | None:
+    """Finds an id in a bucket with one request, where each wrong guess costs two. Returns None if that cannot tell.
+
+    The suffix of the folder's other ids is no guide: with "a.mp4" beside "a.wav", the result would depend on the order.
+    """
+    if (ending := _endings.get((path, suffixes))) is not None:  # A listing is slower than this, and costs more.
+        with contextlib.suppress(FileNotFoundError):
+            return path + ending, storage.status(path + ending)
+    if (found := storage.namesakes(path)) is None:
+        return None
+    guessed = ("", *suffixes[:_GUESSED_SUFFIXES])
+    rare = sorted(
+        (x for x in sorted(found, reverse=True) if x.lower() in suffixes), key=lambda x: suffixes.index(x.lower())
+    )
+    for ending in (*guessed, *rare):
+        storage.note("status", path + ending)
+        if status := found.get(ending):
+            if len(_endings) >= _REMEMBERED_IDS:
+                _endings.clear()
+            if not status.is_folder:  # A folder's status takes two requests.
+                _endings[path, suffixes] = ending
+            return path + ending, status
+    if path.isascii() and "\\" not in path:  # It has no other spelling.
+        raise FileNotFoundError(path)
+    return None
 
 
 def find_blob(source: Source) -> Blob:
