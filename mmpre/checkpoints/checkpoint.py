@@ -4,7 +4,7 @@ import collections
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmpre.checkpoints import hub
@@ -119,6 +119,13 @@ class Checkpoint:
         names = [str(listed[key]) for key in sorted(listed, key=int)]
         uses = collections.Counter(names)
         return [name if uses[name] == 1 else f"{name} {number}" for number, name in enumerate(names)]
+
+    def renumbered(self, class_names: Sequence[str]) -> str | None:
+        """Returns the first of these classes that has another id in the model, if the model knows them all."""
+        own = self.class_names if self.config.get("id2label") else []
+        if not set(class_names) <= set(own):
+            return None
+        return next((name for name, theirs in zip(class_names, own, strict=False) if name != theirs), None)
 
     @property
     def has_processor(self) -> bool:

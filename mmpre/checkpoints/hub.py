@@ -10,7 +10,11 @@ from mmpre.errors import ConfigError
 
 PREFIX = "hf:"
 
-_WANTED = ["*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
+# A checkpoint in the cache is of use only if it has one of these.
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
+TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
+
+_WANTED = ["*.json", "*.jinja", "*.model", "*.spm", "*.codes", "*.tiktoken", "tokenizer.*", "merges*", "vocab*"]
 _UNWANTED = ["*/*", "*.index.json", "trainer_state.json"]
 _USE_A_FOLDER = "or name a folder that `save_pretrained` wrote, as hf:FOLDER."
 
@@ -34,7 +38,7 @@ def absolute(name: str, beside: str = "") -> str:
     return PREFIX + (os.path.abspath(folder or given) if folder or given.startswith(".") else given)
 
 
-def locate(name: str) -> str:
+def locate(name: str, needed: tuple[str, ...] = PROCESSOR_FILES) -> str:
     """Returns the folder with a checkpoint's settings and tokenizer. They are downloaded if need be; weights never are.
 
     Raises:
@@ -42,30 +46,30 @@ def locate(name: str) -> str:
     """
     source = absolute(name).removeprefix(PREFIX)
     if not os.path.isabs(source):
-        return _download(source)
+        return _download(source, needed)
     if not os.path.isdir(source):
         raise ConfigError(f"{name}: there is no folder {source}. Name one that `save_pretrained` wrote.")
     return source
 
 
 @functools.cache
-def _download(repository: str) -> str:
+def _download(repository: str, needed: tuple[str, ...]) -> str:
     import huggingface_hub
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
-    name = PREFIX + repository
+    name, cached = PREFIX + repository, []
     try:
+        # transformers caches only the files that it needs, which the hub's library does not count as a snapshot.
+        cached = [huggingface_hub.try_to_load_from_cache(repository, file) for file in needed]
         with quiet():
+            # The download's own first request has no time limit, and a firewall may leave it unanswered.
+            huggingface_hub.HfApi().model_info(repository, timeout=constants.HF_HUB_ETAG_TIMEOUT)
             return huggingface_hub.snapshot_download(repository, allow_patterns=_WANTED, ignore_patterns=_UNWANTED)
     except errors.HFValidationError as error:
         raise ConfigError(f"{name} is neither a folder nor a name on the Hugging Face hub, as OWNER/MODEL.") from error
     except Exception as error:  # The hub's errors and those of its HTTP library share no other base class.
-        # transformers caches only the files that it needs, which the hub's library does not count as a snapshot.
-        cached = huggingface_hub.try_to_load_from_cache(repository, "preprocessor_config.json")
-        if not isinstance(cached, str):
-            cached = huggingface_hub.try_to_load_from_cache(repository, "processor_config.json")
-        if isinstance(cached, str):
-            return os.path.dirname(cached)
+        if path := next((each for each in cached if isinstance(each, str)), None):
+            return os.path.dirname(path)
         raise ConfigError(f"{name} {_explain(error)}") from error
 
 

@@ -11,7 +11,7 @@ IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.2
 CLIP = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
 BILINEAR, BICUBIC = 2, 3
 
-_METHODS = {1: "pillow_lanczos", BILINEAR: "pillow", BICUBIC: "pillow_bicubic"}
+_METHODS = {1: "simd_lanczos", BILINEAR: "simd_bilinear", BICUBIC: "simd_bicubic"}
 
 # A class's own values, under the names of transformers' settings.
 Defaults = Mapping[str, Any]

@@ -1,11 +1,13 @@
 """From a recipe's name or file, and the user's manifests, to the members of a stream."""
 
+import contextlib
 import contextvars
 import dataclasses
 import functools
 import importlib
 import importlib.metadata
 import itertools
+import logging
 import math
 import numbers
 import os
@@ -15,7 +17,7 @@ from typing import Any, NamedTuple
 import seqio
 
 from mmpre import storage
-from mmpre.checkpoints import hub
+from mmpre.checkpoints import hub, processors
 from mmpre.checkpoints.checkpoint import Checkpoint
 from mmpre.core import gin_tables
 from mmpre.core.steps import configurable
@@ -26,6 +28,8 @@ from mmpre.pipeline.feed import Member, shared_class_names
 from mmpre.pipeline.recipe import Recipe, as_names
 from mmpre.preprocessors.labels import warn_of_unused_classes
 from mmpre.sources.rows import SPLITS, Rows, canonical_split
+
+_logger = logging.getLogger("mmpre")
 
 # The number of rows of each Task, while `load` asks a seqio Mixture for rates that may depend on it.
 known_sizes: contextvars.ContextVar[Mapping[str, int] | None] = contextvars.ContextVar("known_sizes", default=None)
@@ -140,6 +144,7 @@ class Selection:
             inferred |= own_labels is None and bool(rows.class_names)
         if inferred:
             _check_classes(members)
+            _warn_of_other_ids(members[0])
         if members[0].recipe.split == "train":
             warn_of_unused_classes(members[0].recipe.features, [member.rows for member in members])
         if len(members) > 1:
@@ -316,6 +321,15 @@ def _check_rates(rates: Mapping[str, float], members: Iterable[str]) -> None:
     for name in members:
         if not isinstance(rates.get(name), int | float) or not 0 < rates[name] < math.inf:
             raise ConfigError(f"mixture.rates needs a positive rate for {name!r}, not {rates.get(name)!r}.")
+
+
+def _warn_of_other_ids(member: Member) -> None:
+    """A trained classifier would be scored against the wrong classes."""
+    if hub.is_checkpoint(name := member.recipe.config.macro(processors.MACRO)):
+        with contextlib.suppress(ConfigError):  # A saved recipe runs without its checkpoint.
+            if moved := Checkpoint(name).renumbered(member.rows.class_names):
+                message = "%s gives the class %r another id than %s does. To use the model's ids, pass labels=%r."
+                _logger.warning(message, member.rows.manifest, moved, name, name)
 
 
 def _check_classes(members: Sequence[Member]) -> None:

@@ -9,7 +9,7 @@ Common settings:
     probability (float): That the step acts on an example.
     size (int|list[int]): One side in pixels, or (height, width).
     method (str): "opencv" is plain bilinear. "pillow", "pillow_bicubic" and "pillow_lanczos" give Pillow's antialiased
-        pixels.
+        pixels. "simd_bilinear", "simd_bicubic" and "simd_lanczos" give them faster, up to rounding.
     mean, std (float|list[float]): The normalisation, for all channels or for each.
     dtype (str): "float32", "float16" or "bfloat16".
     layout (str): The order of the last axes, such as "cthw", "thwc" or "chw".

@@ -92,6 +92,7 @@ def compare(request: Request, checkpoint: Checkpoint, bad_lines: Collection[int]
     examples = [each for each in _examples(feed.Member(rows, recipe), chosen, request.seed) if not each["error"]]
     if not examples:
         raise DataError("--parity has no good row to compare. Run the check with --deep, and fix what it lists.")
+    importlib.import_module("transformers")  # It makes the log handler that `quiet` holds back.
     try:
         with hub.quiet():
             reference = processors.processor_for(checkpoint).reference(checkpoint)

@@ -41,7 +41,7 @@ _SENTENCEPIECE_FILES = {
 _CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _VOCABULARY_FILES = ("tokenizer.*", "vocab*", "merges*", "*.model", "*.spm", "*.codes", "*.tiktoken", "tekken.json")
 _NAMES = (
-    "'hf-NAME' or 'hf-FOLDER' (Hugging Face), 'FILE.json' or 'olmo-FILE' (tokenizer JSON), 'FILE.model' or one of "
+    "'hf:NAME' or 'hf:FOLDER' (Hugging Face), 'FILE.json' or 'olmo-FILE' (tokenizer JSON), 'FILE.model' or one of "
     f"{', '.join(_SENTENCEPIECE_FILES)} (SentencePiece), or 'clip' or 'clip-PATH'"
 )
 _building = threading.RLock()
@@ -335,6 +335,9 @@ def build_vocabulary(
         kind, source = "hf", name[3:]
         if os.path.isdir(os.path.expanduser(source)) or source.startswith(("/", ".", "~")):
             source = _absolute(source)
+        elif name.startswith(hub.PREFIX) and not folder:
+            kind = "hub"
+            hub.locate(name, hub.TOKENIZER_FILES)  # Its errors say all.
     elif name.startswith("olmo-") or name.endswith(".json"):
         kind, source = "json", _absolute(name.removeprefix("olmo-"), folder)
     elif name in _SENTENCEPIECE_FILES or name.endswith((".model", ".model.v3")):
@@ -390,6 +393,9 @@ def _text_vocabulary(
     adds_space: bool | None = None,
 ) -> TextVocabulary:
     vocabulary: TextVocabulary
+    if kind == "hub":  # From the folder, so that transformers asks no host.
+        kind, source = "hf", hub.locate(hub.PREFIX + source, hub.TOKENIZER_FILES)
+        content = _content_digest(kind, source)
     if kind == "hf":
         vocabulary = _HuggingFace(source, folder, image_tokens, pad_to, **special)
         content = content or _content_digest(kind, _downloaded_folder(source, folder))

@@ -54,6 +54,8 @@ def for_model(batch: Batch, signature: Signature) -> tuple[Batch, torch.Tensor]:
     valid = batch["valid"]
     if "valid" not in signature.names and arguments.is_for_transformers(dict.fromkeys(keys)):
         own = arguments.model_inputs(batch)
+        if "return_loss" in signature.names:  # CLIP and SigLIP have no labels, and give a loss only when asked.
+            own["return_loss"] = True
         chosen = valid if valid.any() else torch.arange(len(valid), device=valid.device) == 0
         named = [key for key in keys if key not in own and key not in arguments.MARKERS]
         return own | {key: _select(batch[key], chosen) for key in named}, valid[chosen]

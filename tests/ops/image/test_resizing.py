@@ -39,6 +39,19 @@ def test_a_method_gives_the_nearest_level_to_its_library(method, library, size):
     np.testing.assert_array_equal(resizing.resize(FRAMES[1, 1], *size, method=method), resized[1, 1])
 
 
+@pytest.mark.parametrize("size", [(5, 7), (12, 31), (40, 20), (1, 1)])
+@pytest.mark.parametrize(
+    ("method", "resample"),
+    [("simd_bilinear", Image.BILINEAR), ("simd_bicubic", Image.BICUBIC), ("simd_lanczos", Image.LANCZOS)],
+)
+def test_simd_differs_from_pillow_only_by_rounding(method, resample, size, monkeypatch):
+    frame = (FRAMES[0, 0] // 128 * 255)[:, ::-1]  # A view, in which the filters overshoot everywhere.
+    width_first = pillow(resample)(np.array(pillow(resample)(frame, (len(frame), size[1]))), size)
+    np.testing.assert_allclose(resizing.resize_frame(frame, size, method), np.float32(width_first), atol=1)
+    monkeypatch.setattr(resizing, "cykooz_resizer", None)
+    np.testing.assert_array_equal(resizing.resize_frame(frame, size, method), pillow(resample)(frame, size))
+
+
 def test_floats_are_not_rounded_and_pillow_refuses_them():
     floats = np.float32(FRAMES[0] / 255)
     np.testing.assert_allclose(
