@@ -64,7 +64,7 @@ def test_binary_mode_takes_a_rows_flag_or_else_works_it_out():
 def test_a_short_clip_is_refused_whatever_it_draws():
     many(crop_with_offset, plan(175, 112000))
     errors = draw_many(lambda seed: crop_with_offset(plan(174, 111360), seed=seed)["error"], 50)
-    assert {text.decode() for text in errors} == {
+    assert {Rejection.decode(text.decode()).message for text in errors} == {
         "it is too short: it has 6.96 s of video with audio, and a 5 s window with offsets up to 2 s needs 7 s. "
         "Remove the row, or shorten the window or the offsets."
     }

@@ -194,7 +194,7 @@ def test_bad_and_padding_slots_hold_copies_and_lend_no_label(load, caplog):
     ("line", "binding", "message"),
     [
         ("wide,400", "CROPS = 3", r"its label 400 is outside 0\.\.399.*NUM_CLASSES.*list.csv:2"),
-        ("wide,0", "cut_test_crops.size = 17", "28x16 picture .* too small for test crops of 17"),
+        ("wide,0", "cut_test_crops.size = 17", "28x16 frame .* too small for test crops of 17"),
         ("gone.mp4,0", "CROPS = 3", "gone.mp4"),
     ],
 )
