@@ -68,7 +68,9 @@ def _bounded_map(part: Traced, plans: tf.data.Dataset, parallel: int) -> tf.data
 
     def with_blanks(plan: Example) -> tf.data.Dataset:
         places = tf.math.ceil(part.weigh(plan) * (parallel / budget))  # type: ignore[misc]
-        return tf.data.Dataset.from_tensors(plan).repeat(tf.cast(tf.clip_by_value(places, 1, parallel), tf.int64))
+        places = tf.data.Dataset.range(tf.cast(tf.clip_by_value(places, 1, parallel), tf.int64))
+        # `Dataset.enumerate` would run TensorFlow's graph optimiser again for each example.
+        return tf.data.Dataset.zip(places, tf.data.Dataset.from_tensors(plan).repeat())
 
     def work(plan: Example) -> tf.Tensor:
         example = part.function(plan)
@@ -78,7 +80,7 @@ def _bounded_map(part: Traced, plans: tf.data.Dataset, parallel: int) -> tf.data
     def run(place: tf.Tensor, plan: Example) -> tuple[tf.Tensor, tf.Tensor]:
         return place == 0, tf.cond(place == 0, lambda: work(plan), lambda: tf.raw_ops.OptionalNone())
 
-    spaced = plans.flat_map(without_autograph(lambda plan: with_blanks(plan).enumerate()))
+    spaced = plans.flat_map(without_autograph(with_blanks))
     results = spaced.map(without_autograph(run), num_parallel_calls=parallel)
     real = results.filter(without_autograph(lambda is_real, _: is_real))
     return real.map(without_autograph(lambda _, wrapped: _unwrap(wrapped, specs[0])))

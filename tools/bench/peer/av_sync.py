@@ -5,7 +5,7 @@ import random
 import torch
 import torchaudio
 from torchcodec.decoders import AudioDecoder, VideoDecoder
-from torchcodec.transforms import Resize
+from torchcodec.transforms import CenterCrop, RandomCrop, Resize
 from torchvision.transforms.v2 import functional
 
 from tools.bench.recipes import draws
@@ -16,19 +16,20 @@ _SAMPLES_PER_FRAME = draws.SAMPLE_RATE // draws.FPS
 
 
 class Maker:
-    """Decodes only the window, and crops and converts each frame once. Segments are views until they are collated."""
+    """Decodes only the window, which the decoder scales and crops. Segments are views until they are collated."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._mel = torchaudio.transforms.MelSpectrogram(draws.SAMPLE_RATE, 1024, 400, 160, n_mels=128)
 
     def __call__(self, row: Row) -> dict[str, torch.Tensor]:
-        decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode)
+        crop = (RandomCrop if self._job.split == "train" else CenterCrop)((_CROP, _CROP))
+        decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode, transforms=[crop])
         info = decoder.metadata
         short = min(info.height, info.width)
-        if short != _SHORT_SIDE:  # Scaling inside the decoder spares a large clip's full-size frames.
+        if short != _SHORT_SIDE:
             size = [int(_SHORT_SIDE * side / short) for side in (info.height, info.width)]
-            decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode, transforms=[Resize(size)])
+            decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode, transforms=[Resize(size), crop])
         window = draws.av_window(row, info.num_frames / info.average_fps, self._job.split)
         return {
             "video": self._segment_frames(decoder.get_frames_at(window.frames(info.average_fps)).data),
@@ -38,10 +39,8 @@ class Maker:
         }
 
     def _segment_frames(self, frames: torch.Tensor) -> torch.Tensor:
-        training = self._job.split == "train"
-        top, left = (random.randint(0, s - _CROP) if training else round((s - _CROP) / 2) for s in frames.shape[2:])
-        frames = functional.crop(frames, top, left, _CROP, _CROP).contiguous()
-        if training and random.random() < 0.5:
+        frames = frames.contiguous()
+        if self._job.split == "train" and random.random() < 0.5:
             frames = functional.horizontal_flip(frames)
         frames = frames.to(torch.float16).sub_(127.5).mul_(1 / 127.5)
         return frames.unfold(0, 16, 8).permute(0, 4, 1, 2, 3)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 from torchcodec.decoders import VideoDecoder
+from torchcodec.transforms import Resize
 from torchvision.transforms import InterpolationMode, RandomResizedCrop, v2
 from torchvision.transforms.v2 import functional
 
@@ -15,6 +16,7 @@ from tools.bench.recipes import draws
 from tools.bench.recipes.cases import Job, Row
 
 _SIZE, _CLASSES, _REPEATS = 224, 174, 2
+_LARGE_SIDE = 2 * _SIZE  # The decoder's own resize spares large frames, but is the slower way at 240p.
 _MEAN = 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1, 1)
 _SCALE = 1 / (255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1, 1))
 
@@ -59,6 +61,10 @@ class Maker:
 
     def __call__(self, row: Row) -> dict[str, Any]:
         decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode)
+        sides = decoder.metadata.height, decoder.metadata.width
+        if self._job.split != "train" and min(sides) > _LARGE_SIDE:
+            resize = Resize([int(_SIZE * side / min(sides)) for side in sides])
+            decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode, transforms=[resize])
         frames = decoder.get_frames_at(draws.ssv2_frames(len(decoder), self._job.split)).data
         video = self._train(frames) if self._job.split == "train" else self._evaluate(frames)
         return {"video": video, "label": torch.tensor(row["label"])}
