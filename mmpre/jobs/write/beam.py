@@ -3,10 +3,12 @@
 import base64
 import contextlib
 import functools
+import importlib
 import io
 import json
 import pickle
 import re
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,21 +17,53 @@ from mmpre import errors, startup, storage
 
 # This module is imported by a worker before TensorFlow is, so it keeps its own imports light.
 
+_DASK = "apache_beam.runners.dask.dask_runner"
+# By a word in a runner's name: the extra of apache-beam that it needs, and the modules to import before its flags.
+_EXTRAS = {"dataflow": ("gcp", ["google.cloud.dataflow"]), "dask": ("dask", ["dask.distributed", _DASK])}
+_one_shard = threading.Lock()  # A shard takes all of a machine's cores, and runners start a thread for each core.
+
 
 def check_options(pipeline_options: Sequence[str]) -> None:
-    """Raises ConfigError if Beam is not installed, or cannot parse these flags."""
+    """Raises ConfigError if Beam or its runner is not installed, or Beam cannot parse these flags."""
     try:
-        from apache_beam.options.pipeline_options import PipelineOptions
+        from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
     except ImportError as error:
         raise errors.ConfigError(
             "--pipeline_options needs Apache Beam. Install mmpre with its `beam` extra."
         ) from error
     try:
         with contextlib.redirect_stderr(io.StringIO()) as usage:
-            PipelineOptions(list(pipeline_options)).get_all_options()
+            options = PipelineOptions(list(pipeline_options))
+            _import_runner(options.view_as(StandardOptions).runner or "")
+            options.get_all_options()
     except SystemExit as error:  # From argparse, which has printed every flag that Beam has, and then the reason.
         reason = usage.getvalue().strip().rpartition("error: ")[2]
         raise errors.ConfigError(f"Beam refused --pipeline_options: {reason}") from error
+
+
+def _import_runner(runner: str) -> None:
+    for word, (extra, modules) in _EXTRAS.items():
+        for module in modules if word in runner.lower() else ():
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                cause = f"--runner={runner} needs more of Beam. Run: pip install 'apache-beam[{extra}]'"
+                raise errors.ConfigError(cause) from error
+
+
+def _options(pipeline_options: Sequence[str]) -> Any:
+    """Returns the user's options, and those without which a runner would share out the shards badly."""
+    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+    flags, given = list(pipeline_options), " ".join(pipeline_options)
+    runner = (PipelineOptions(flags).view_as(StandardOptions).runner or "").lower()
+    if "dataflow" in runner and "use_multiple_sdk_containers" not in given:
+        flags.append("--experiments=no_use_multiple_sdk_containers")  # Or each core gets a process, and so a shard.
+    if runner in ("dask", "daskrunner"):  # Beam knows this one only by its whole name.
+        flags.append(f"--runner={_DASK}.DaskRunner")
+    if "dask" in runner and not re.search("--dask_(npartitions|partition_size)", given):
+        flags.append("--dask_partition_size=1")  # Or one worker gets the first 128 shards.
+    return PipelineOptions(flags)
 
 
 def run(
@@ -37,12 +71,11 @@ def run(
 ) -> None:
     """Has a Beam runner call `write(job, shards, number)` for each number, and waits for it."""
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
 
     work = base64.b64encode(pickle.dumps((write, job, shards))).decode()
     note = storage.join(shards.folder, f".failure-{uuid.uuid4().hex}.json")
     try:
-        with beam.Pipeline(options=PipelineOptions(list(pipeline_options))) as pipeline:
+        with beam.Pipeline(options=_options(pipeline_options)) as pipeline:
             _ = pipeline | beam.Create(list(numbers)) | "Write shards" >> beam.Map(_write_shard, work, note)
     except Exception as error:
         # A runner passes a worker's exception on as the text of its traceback.
@@ -81,8 +114,9 @@ def _write_shard(shard: int, work: str, note: str) -> None:
     if storage.exists(note):
         return
     try:
-        write, job, shards = _unpack(work)
-        write(job, shards, shard)
+        with _one_shard:
+            write, job, shards = _unpack(work)
+            write(job, shards, shard)
     except (errors.ConfigError, errors.DataError) as error:
         if not storage.is_folder(storage.parent(note)):  # The launcher would never see it.
             raise
