@@ -1,4 +1,12 @@
-"""Lists of labelled videos, audio files or images, and those of Something-Something, Kinetics and UCF101."""
+"""Lists of labelled videos, audio files or images, and those of Something-Something, Kinetics and UCF101.
+
+- Something-Something: the path is `id`, and the class is `template`.
+- Kinetics: the id is `{youtube_id}_{time_start:06}_{time_end:06}`. A file is looked for under that name or the bare
+  YouTube id, in the root or in folders by split and class.
+- UCF101: labels count from 1, unless the list holds a 0. Test lists take their class from the folder.
+
+A line such as `take 2 7` could be the file `take 2` or the folder `take`. The files on disk decide.
+"""
 
 import functools
 import itertools
@@ -64,9 +72,9 @@ def read_clips(
         labels: A class list: a file, or the names in order. Without one, text labels are numbered in sorted order.
         columns: The manifest's names for them.
         form: "general", "something_something", "kinetics" or "ucf101". By default it is told from the content.
-        path_template: Makes each path from the row's columns, such as "{label}/{youtube_id}.mp4".
-        label_type: "single" for one class in each row, "multi" for several, or "real" for numbers to predict. The last
-            two make `label` a list of ids, or float64. See `targets.read_labels`.
+        path_template: Makes each path from the row's columns, such as "{label}/{youtube_id}.mp4". `{label_}` has
+            underscores for spaces.
+        label_type: "single" for one class in each row, "multi" for several, or "real" for numbers to predict.
 
     Returns:
         `id`, `path`; `start_seconds`, `end_seconds` (float64, NaN if absent); `label`, `frame_count` (int64, -1 if

@@ -1,4 +1,8 @@
-"""A manifest's labels to ids. What a label means is decided once for its column."""
+"""A manifest's labels to ids. What a label means is decided once for its column.
+
+If classes have numbers as names, the column is read as names or as ids, whichever fits more rows, and names win a tie.
+Blank, -1, `nan`, `NA`, `#N/A` and `null` mean no label, unless the class list has that name.
+"""
 
 import collections
 import dataclasses

@@ -1,4 +1,14 @@
-"""Lists of clips with sound: the general forms, and the VGGSound, AudioSet and LRS3 files of Synchformer."""
+"""Lists of clips with sound: the general forms, and the VGGSound, AudioSet and LRS3 files of Synchformer.
+
+- In a list of ids, each is a path without its suffix.
+- In `vggsound.csv`, the clip is `{id}_{start ms}_{end ms}`. Classes are ranked after filtering.
+- In `audioset.csv`, the parts unbalanced, balanced and eval are train, validation and test. The label is the first
+  class.
+- In a fixed-offset file, each row is an example. The sparse clean file keeps the rows with `is_sync` 1.
+
+Dropping a clip that `offsets` lacks, or sampling its offset, gives a warning, as scores then differ from the published
+ones.
+"""
 
 import os
 import re
@@ -49,7 +59,7 @@ def read_av_clips(
     label_file: Path | None = None,
     sparse_classes: Path | None = None,
 ) -> Rows:
-    """Reads one split of a list of clips with sound.
+    """Reads one split of a list of clips with audio.
 
     Args:
         manifest: A general form, a list of clip ids, a fixed-offset file, `vggsound.csv` or `audioset.csv`.

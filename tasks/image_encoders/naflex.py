@@ -53,7 +53,7 @@ def _patches(image: np.ndarray, side: int, max_patches: int) -> np.ndarray:
 def resize_to_patches(
     example: Example, *, patch_size: int = 16, max_patches: int = 256, method: str = "pillow", key: str = "pixel_values"
 ) -> Example:
-    """Plans a resize to whole patches: as many as the image's aspect ratio allows, up to `max_patches`."""
+    """Plans a resize to whole patches of `patch_size`: as many as the aspect ratio allows, up to `max_patches`."""
     check_counts(patch_size=patch_size, max_patches=max_patches)
     check_limit("frame_pixels", max_patches * patch_size**2, f"the number of pixels in {max_patches} patches")
     check_choice("method", method, resizing.METHODS)
@@ -90,9 +90,10 @@ def list_patches(
     std: pixels.PerChannel = 0.5,
     key: str = "pixel_values",
 ) -> tuple[Example, Finish]:
-    """Normalises an image, and lists its patches row by row: float32 [max_patches, patch_size * patch_size * 3].
+    """Normalises an image, and lists its patches of `patch_size` row by row, padded with zeros to `max_patches`.
 
-    Padding is zeros. It adds `pixel_attention_mask`, int32 [max_patches], and `spatial_shapes`, the rows and columns.
+    That is float32 [max_patches, patch_size * patch_size * 3].
+    It adds `pixel_attention_mask`, int32 [max_patches], and `spatial_shapes`, the rows and columns.
     """
     check_counts(patch_size=patch_size, max_patches=max_patches)
     image = uint8_pixels(example, key)

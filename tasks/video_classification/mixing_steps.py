@@ -31,9 +31,21 @@ def mix_clips(
 ) -> Example | tuple[Example, Finish]:
     """Mixes clip j of `video` with clip B - 1 - j, and adds `target`, float32 [B, num_classes].
 
-    `target` is the one-hot `label`, smoothed by `smoothing` and mixed as the pixels are. `label` stays the clip's own.
-    A multi-hot or real-valued `label` is mixed without smoothing, and `target` has its shape.
-    `layout` is that of `finish_crops`, and the other settings are those of `mixing.draw`.
+    `target` is the one-hot `label`, smoothed and mixed as the pixels are. `label` stays the clip's own. A multi-hot or
+    real-valued `label` is mixed without smoothing, and `target` has its shape.
+
+    Args:
+        batch: With `video` and `label`.
+        seed: Supplied.
+        num_classes: The width of `target`.
+        mixup_alpha: Of Mixup's Beta distribution. 0 turns it off.
+        cutmix_alpha: Likewise for CutMix.
+        cutmix_sides: The least and greatest share of each side for CutMix's box, in place of its alpha.
+        probability: Of mixing at all.
+        switch_probability: Of CutMix, when mixing.
+        mode: Samples once for the "batch", for each "pair" or for each clip ("elem").
+        smoothing: Label smoothing.
+        layout: That of `finish_crops`.
     """
     check_counts(num_classes=num_classes)
     check_limit("example_bytes", 4 * num_classes, f"the size in bytes of a target for {num_classes} classes")

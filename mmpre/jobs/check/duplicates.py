@@ -1,6 +1,15 @@
 """Rows that repeat each other, within a split and across splits.
 
 Rows are compared by 64-bit hashes in arrays, so that a million stay small. Only the clashes are looked at one by one.
+
+One file may rightly have many rows: time ranges, fixed offsets, captions or sentences. These are reported:
+- "duplicate_id": an error for equal rows, or one id for different files. A warning for one given id on different rows
+  of a file.
+- "duplicate_file", "conflicting_label": warnings for the same data under two ids, or with two labels.
+- "split_leak": an error for a file in two splits, with overlapping time ranges and the same text or annotations.
+- "shared_file": a warning for any other file in two splits.
+
+Local files are compared by what a name leads to, and those in a bucket by their normalised names.
 """
 
 import contextlib

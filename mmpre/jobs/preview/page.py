@@ -1,6 +1,10 @@
 """`mmpre preview`: one page, with nothing outside it, of what a model gets.
 
 What is shown follows from a recipe's features and their info, never from its name or those of its steps.
+
+A page is not exact. Images are JPEG, and clips are H.264 with AAC. Values outside the displayable range are clipped,
+and audio over full scale is turned down. Its batches are small, so Mixup pairs other clips than at another batch size.
+An image that no step describes is stretched from its least value to its greatest, unless it lies within 0 to 1.
 """
 
 import dataclasses

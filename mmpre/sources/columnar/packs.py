@@ -1,6 +1,9 @@
-"""A pack: the media of some cells, then those cells as JSON. docs/sources.md gives its format.
+"""A pack: the media of some cells, then those cells as JSON.
 
-Media that already lie whole in another file are only referred to.
+Media that already lie whole in another file are only referred to. The file holds the copied bytes, two lines of JSON,
+their length as 8 little-endian bytes, and `mmpre-pack`. The first line has `version` and `files`. The second has the
+cells by column. Embedded media are an object whose one key is the character U+001E, with the value [file, start, size,
+tag, name]. File 0 is the pack.
 """
 
 import dataclasses

@@ -1,4 +1,10 @@
-"""CSV, TSV and space-separated lists to tables: finding the separator and the header, then reading by column."""
+"""CSV, TSV and space-separated lists to tables: finding the separator and the header, then reading by column.
+
+Separators are commas, semicolons, tabs or bars. Without a header the columns are `path`, then `label`. Quoted cells,
+spaces around cells, decimal commas, headers in any case, title rows, empty rows, repeated headers and comments that
+begin with "# " all give the rows of a clean file. An unclosed quotation mark, a row with too many cells, a row of
+totals and a path that a spreadsheet turned into `#NAME?` are errors that name the line.
+"""
 
 import collections
 import csv

@@ -1,4 +1,8 @@
-"""A large manifest's rows, parsed once into a file that every rank and every later run maps into memory."""
+"""A large manifest's rows, parsed once into a file that every rank and every later run maps into memory.
+
+The file is a line of JSON, a pickle and the columns' buffers. It is made again when a file that was read, the reader's
+options, `keep` or mmpre's code changes. `mmpre check` always parses anew, as does a manifest in memory or at `hf://`.
+"""
 
 import contextlib
 import dataclasses

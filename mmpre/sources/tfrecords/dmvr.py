@@ -1,4 +1,9 @@
-"""The keys of DMVR's and MediaPipe's `SequenceExample`, and the rates of their clips, which DMVR does not store."""
+"""The keys of DMVR's and MediaPipe's `SequenceExample`, and the rates of their clips, which DMVR does not store.
+
+The frame rate is the first of these that a record has: `image/frame_rate`; `image/timestamp`; the time from
+`clip/start/timestamp` to `clip/end/timestamp`; the audio's length; 30. The sample rate is
+`WAVEFORM/feature/sample_rate`; else the usual rate at which the samples fill the clip; else 48 kHz, with a warning.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,12 @@
-"""A tar's index file, which spares every later run the pass over the tar. docs/manifests.md gives its format."""
+"""A tar's index file, which spares every later run the pass over the tar.
+
+It lies beside the tar as `.NAME.tar.mmpre.json.gz`, or in the cache folder's `tar-indexes` if that place is read-only.
+It is made again if it is damaged or the tar has changed. Version 1 is gzipped JSON with these keys:
+- `version`.
+- `tar`: its `size` in bytes, and `modified` as text: nanoseconds since 1970, or a bucket's ETag or generation.
+- `members`: for each file, its name, the offset and size of its data, the CRC-32 of its 512-byte header, and for
+  `.cls`, `.json` and `.txt` its bytes as Latin-1 text, else null.
+"""
 
 import collections
 import concurrent.futures

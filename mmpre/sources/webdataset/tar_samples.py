@@ -1,4 +1,10 @@
-"""WebDataset tar shards to a table: the members that share a key, the name up to its first dot, are one row."""
+"""WebDataset tar shards to a table: the members that share a key, the name up to its first dot, are one row.
+
+A row's id is `SHARD.tar/KEY`, unless its JSON has one. Ids and paths start from the folder in which the pattern starts,
+so a state survives moving it. A sample without its media is a bad row; a conversation of text alone says so with
+`"image": null`. `columns` can choose any member, as in {"path": "left.mp4"}. Tar has no checksum of a member's data, so
+only decoding finds damage there.
+"""
 
 import dataclasses
 import functools

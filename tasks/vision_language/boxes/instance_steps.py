@@ -52,9 +52,17 @@ def jitter_scale(
 ) -> Example:
     """Reads the image's header, and plans its place on a canvas of `size` as `image_info`.
 
-    In training, if `enabled`, the scale and the cut are random (see `ScaleJitter`). Otherwise the whole image fits.
-    `orient` says whether the annotations are for the image as its EXIF orientation turns it. With None, the size that
-    they state decides.
+    Args:
+        example: The row.
+        seed: Supplied.
+        training: Supplied. Evaluation fits the whole image.
+        size: The canvas.
+        enabled: If false, training fits the whole image, as evaluation does.
+        min_scale: The least factor of the canvas.
+        max_scale: The greatest.
+        cover_probability: That the image covers the scaled canvas rather than fits it.
+        shrink_both_sides: If false, the factor is capped where the image covers the canvas.
+        orient: As the annotations are.
     """
     size = height_and_width(size)
     jitter = padded_resize.ScaleJitter(min_scale, max_scale, cover_probability, shrink_both_sides)
@@ -169,10 +177,11 @@ def resize_onto_canvas(
     std: PerChannel = CLIP_STD,
     dtype: str = "float32",
 ) -> Example | tuple[Example, Finish]:
-    """Makes `image` the normalised canvas, `dtype` [H, W, 3], and adds `image_mask` [H, W], true on its own pixels.
+    """Makes `image` the normalised canvas, padded with `pad_value` in 0..1, and adds `image_mask`. Its `method` is one
+    of `tf.image.resize`'s, or "random".
 
-    `method` is one of `tf.image.resize`'s, or "random": any of them in training, and otherwise bilinear. In a
-    compact stream the resized pixels are rounded to whole levels.
+    `image` is [H, W, 3], and the mask is true on its own pixels. "random" is any method in training, and otherwise
+    bilinear. In a compact stream the resized pixels are rounded to whole levels.
     """
     check_choice("dtype", dtype, DTYPES)
     planned = example["image"], example["image_info"], _canvas_size(example)
