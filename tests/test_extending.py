@@ -8,25 +8,41 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.io.wavfile
 import seqio
+from PIL import Image
 
 import mmpre
 from mmpre.cli.main import main
 from mmpre.media.synthetic import write_video
 from mmpre.ops.text.vocabularies import write_byte_tokenizer
 from tests.clips import assert_same_batches
+from tests.pages import Page
 
 PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
 FILES = {name: text for text, name in re.findall(r"```\w+\n(# (\w+\.\w+).*?)```", PAGE, re.DOTALL)}
+# The page describes these two in words.
+FILES["my_noise.py"] = """
+import gin
+import mmpre
+import seqio
+import tensorflow as tf
+
+
+@gin.configurable(denylist=["example"])
+@seqio.map_over_dataset
+def noisy_label(example, *, classes=10):
+    seed = mmpre.step_seed(example, "noisy_label")
+    return {**example, "label": tf.random.stateless_uniform([], seed, 0, classes, tf.int64)}
+"""
+FILES["my_noise.gin"] = "include 'my_task.gin'\nrecipe.tensor = [@noisy_label]\nnoisy_label.classes = 1000\n"
 
 SESSION = """
-import contextlib, io, json, runpy
+import contextlib, io, json
 from mmpre.cli.main import main
 
 # Nothing has imported my_task yet, so only its entry point can make it known.
@@ -45,8 +61,7 @@ def read(recipe, key, split="train", **options):
     batches = mmpre.load(recipe, split, manifest="good.csv", batch_size=1, **options)
     return {str(batch["row"][0]): batch[key] for batch in batches}
 
-runpy.run_path("train.py")
-means = [read("my_task", "video", bindings=f"invert_video.probability={p}")["0"].mean().item() for p in (0, 1)]
+means = {row: video.mean().item() for row, video in read("my_task", "video").items()}
 whole, part = ({row: x.item() for row, x in read("my_noise.gin", "label", shard=s).items()} for s in [(0, 1), (1, 2)])
 shape = read("my_kinetics.gin", "video")["0"].shape
 print(json.dumps({"statuses": statuses, "means": means, "whole": whole, "part": part, "shape": shape}))
@@ -103,8 +118,13 @@ def test_a_family_of_your_own_works_in_every_command(tmp_path, monkeypatch, caps
         seqio.TaskRegistry.remove("birds")
 
 
-def test_the_tensorflow_tutorial_takes_under_40_lines():
-    assert sum(len(FILES[name].splitlines()) for name in ("my_task.py", "my_task.gin", "train.py")) < 40
+def test_a_row_may_have_two_images(tmp_path):
+    for name, level in {"a.png": 10, "b.png": 200}.items():
+        Image.new("RGB", (30, 20), (level,) * 3).save(tmp_path / name)
+    (tmp_path / "pairs.gin").write_text(FILES["pairs.gin"])
+    (tmp_path / "pairs.csv").write_text("path,target_path\na.png,b.png\n")
+    (batch,) = mmpre.load(tmp_path / "pairs.gin", manifest=tmp_path / "pairs.csv", batch_size=1)
+    assert (batch["image"].mean(), batch["target"].mean()) == (10, 200)
 
 
 def test_the_command_imports_the_module_and_prints_no_noise(folder):
@@ -120,22 +140,21 @@ def test_the_command_imports_the_module_and_prints_no_noise(folder):
 
 
 def test_an_installed_task_works_everywhere_and_quietly(folder):
-    (group,) = tomllib.loads(FILES["pyproject.toml"])["project"]["entry-points"].items()
     (folder / "mine-1.dist-info").mkdir()
     (folder / "mine-1.dist-info" / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
-    entries = "".join(f"{name} = {module}\n" for name, module in group[1].items())
-    (folder / "mine-1.dist-info" / "entry_points.txt").write_text(f"[{group[0]}]\n{entries}")
+    (folder / "mine-1.dist-info" / "entry_points.txt").write_text("[mmpre.tasks]\nmy_task = my_task\n")
     (folder / "talk.jsonl").write_text('{"messages": ["Two and two?", "Four."]}\n')
     write_byte_tokenizer(folder / "bytes.json")
 
     done, messages = python(folder, "-c", SESSION)
     assert done.returncode == 0, done.stderr
-    assert [line for line in messages if not re.search(r"^Skipped .*dark\.mp4|^Writing 2 ", line)] == []
-    printed, last = done.stdout.splitlines()
-    assert printed == "(2, 3, 8, 64, 64) 1"
-    result = json.loads(last)
+    assert [line for line in messages if not re.search(r"^Writing 2 ", line)] == []
+    result = json.loads(done.stdout)
     assert result["statuses"] == [0] * 5
-    assert result["means"][0] > 1 > -1 > result["means"][1]
+    assert result["means"] == pytest.approx({"0": 220 / 127.5 - 1, "1": 0}, abs=0.03)  # H.264 moves a few levels.
+    # Only the step's feature info tells that 0 is grey.
+    levels = {round(image.mean() / 10) for image in Page(folder / "page.html").pictures()}
+    assert levels == {22, 13}
     assert len(set(result["whole"].values())) == 2
     assert len(result["part"]) == 1
     assert result["part"].items() < result["whole"].items()

@@ -69,6 +69,6 @@ def test_a_huge_image_is_refused_by_its_header(folder, tmp_path):
 
 
 def test_the_docs_state_every_limit():
-    page = (Path(__file__).parent.parent / "docs/limits.md").read_text()
+    page = (Path(__file__).parent.parent / "docs/reference.md").read_text()
     for field in dataclasses.fields(limits.Limits):
-        assert f"| `{limits.variable(field.name)}` | {field.default:,.0f} " in page
+        assert f"`{limits.variable(field.name)}={field.default:.0f}`: " in page

@@ -69,6 +69,7 @@ def features(heading):
 TABLES = read_tables((REPOSITORY / "tests/formats/released/0.1.0-reference.md").read_text(encoding="utf-8"))
 MODULES = [heading for heading in TABLES if heading.startswith("mmpre")]
 RECIPES = {name: (names(source)[0], int(slots)) for cell, source, slots in TABLES["Recipes"] for name in names(cell)}
+WITH_TEXT = ("read_conversations", "read_referring")
 MANIFESTS = {
     "read_av_clips": "clips.csv",
     "read_clips": "clips.csv",
@@ -195,10 +196,12 @@ def test_recipes_are_tasks_with_their_sources_and_macros():
             assert re.search(rf"%{macro}\b", texts[name]), f"{name} does not use {macro}"
 
 
-def test_mean_and_std_reach_every_split():
+def test_mean_and_std_reach_every_split(tmp_path):
+    tokenizer = f"TOKENIZER = {mmpre.ops.write_byte_tokenizer(str(tmp_path / 'bytes.json'))!r}"
     for name, split in itertools.product(RECIPES, SPLITS):
-        facts = Recipe.resolve(Config([f"{name}.gin"], ["MEAN = 0.25", "STD = 0.75"]), split).fingerprint().inputs
-        settings = {(key.rpartition(".")[2], value) for key, value in facts.items()}
+        bindings = ["MEAN = 0.25", "STD = 0.75", *[tokenizer] * (RECIPES[name][0] in WITH_TEXT)]
+        inputs = Recipe.resolve(Config([f"{name}.gin"], bindings), split).fingerprint().inputs
+        settings = {(key.rpartition(".")[2], value) for key, value in inputs.items()}
         assert {("mean", "0.25"), ("std", "0.75")} <= settings, (name, split)
 
 
@@ -212,7 +215,7 @@ def specs(tmp_path_factory):
 
     def build(recipe, split, *bindings, member=None, compact=False):
         source, slots = RECIPES[recipe]
-        if source in ("read_conversations", "read_referring"):
+        if source in WITH_TEXT:
             bindings = [*bindings, f"TOKENIZER = {tokenizer!r}"]
         manifest = folder / MANIFESTS[source]
         options = {"manifest": {member: manifest} if member else manifest, "bindings": bindings, "compact": compact}

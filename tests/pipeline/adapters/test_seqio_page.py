@@ -8,6 +8,15 @@ import pytest
 
 from tests.conftest import REPOSITORY
 
+DYNAMIC_REGISTRATION = """
+from __gin__ import dynamic_registration
+from mmpre import preprocessors
+import mmpre.tasks
+
+include "kinetics.gin"
+preprocessors.flip_repeats.probability = 0.0
+"""
+
 
 def test_the_page_runs(clips, captions, tmp_path, monkeypatch, capsys, global_gin):
     pytest.importorskip("keras")
@@ -28,5 +37,5 @@ def test_the_page_runs(clips, captions, tmp_path, monkeypatch, capsys, global_gi
     assert "50.0\n" in capsys.readouterr().out
     assert names["example"]["input_tokens"].shape == (1024,)
     assert len(names["model"].history.history["loss"]) == 2
-    gin.parse_config_file("trainer.gin")
+    gin.parse_config(DYNAMIC_REGISTRATION)
     assert gin.query_parameter("mmpre.flip_repeats.probability") == 0
