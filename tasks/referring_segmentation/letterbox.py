@@ -20,7 +20,10 @@ BORDER_COLOR = (123, 117, 104)  # CLIP's mean, in levels.
 _LONGEST_SIDE = 32766  # The most that OpenCV's remap takes.
 _TAP_REACH = 2  # No tap lies this far from its position.
 _CACHED_SIZES = 1024  # Under 50 kB each.
-_STRIP_ROWS = 84  # A strip's floats stay in the processor's cache, and outweigh the cost of calling SciPy.
+_STRIP_PIXELS = 1 << 20  # Bounds a large image's floats. Smaller strips cost more in calls than they gain in cache.
+_PHASES = 32
+_PHASE_TAPS, _PHASE_WEIGHTS = separable.cubic_taps(np.arange(_PHASES) / _PHASES)
+_BORDER = np.array(BORDER_COLOR, np.uint8)
 
 
 def matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,24 +43,23 @@ def matrices(height: int, width: int, size: int) -> tuple[np.ndarray, np.ndarray
 def warp_image(image: np.ndarray, size: int) -> np.ndarray:
     """Letterboxes uint8 [h, w, 3] to [size, size, 3]: bicubic, not antialiased, on BORDER_COLOR."""
     out = buffers.empty((size, size, 3), np.uint8)
-    out[0] = BORDER_COLOR
-    out[1:] = out[0]
+    out[:] = _BORDER[None].repeat(size, axis=0)
     columns, across, strips = _plan_strips(*image.shape[:2], size)
     image = image[:, across.sources]
+    width = image.shape[1]
     # One axis after the other is faster than OpenCV's warp. In each pass, a last row of border stands for all outside.
-    border = np.tile(np.array(BORDER_COLOR, np.float32), (max(image.shape[1], _STRIP_ROWS), 1))
-    tallest = max((down.sources.stop - down.sources.start for _, down in strips), default=0)
-    scratch = buffers.empty((max(tallest, _STRIP_ROWS) + 1, image.shape[1] + 1, 3), np.float32)
     for rows, down in strips:
-        pixels, place = image[down.sources], out[rows, columns]
-        source = np.ndarray((len(pixels) + 1, image.shape[1], 3), np.float32, scratch)
-        source[:-1], source[-1] = pixels, border[: image.shape[1]]
-        turned = np.ndarray((image.shape[1] + 1, len(place), 3), np.float32, scratch)
-        cv2.transpose(down.apply(source), turned[:-1])
-        turned[-1] = border[: len(place)]
-        result = across.apply(turned)
+        pixels, count = image[down.sources], down.length
+        scratch = buffers.empty((max(len(pixels), count) + 1, width + 1, 3), np.float32)
+        source = np.ndarray((len(pixels) + 1, width, 3), np.float32, scratch)
+        source[:-1], source[-1] = pixels, _BORDER
+        turned = np.ndarray((width + 1, 3, count), np.float32, scratch)
+        cv2.transpose(down.apply(source).reshape(count, -1), turned[:-1].reshape(-1, count))
+        turned[-1] = _BORDER[:, None]
+        result = across.apply(turned).reshape(-1, count)
         cv2.threshold(result, 0, 0, cv2.THRESH_TOZERO, result)
-        cv2.transpose(cv2.convertScaleAbs(result), place)  # The fastest way to round to levels.
+        levels = cv2.convertScaleAbs(result)  # The fastest way to round to levels.
+        cv2.transpose(levels, out[rows, columns].reshape(count, -1))
     return out
 
 
@@ -111,12 +113,16 @@ def _plan_strips(height: int, width: int, size: int) -> tuple[slice, Weights, li
     """Returns the square's columns that show the image and their weights, and the same for each strip of its rows."""
     xs, ys = _positions(height, width, size)
     rows, columns = _reach(ys, height), _reach(xs, width)
-    strips = [slice(top, min(top + _STRIP_ROWS, rows.stop)) for top in range(rows.start, rows.stop, _STRIP_ROWS)]
+    step = max(1, _STRIP_PIXELS // (width * -(-max(height, width) // size)))
+    strips = [slice(top, min(top + step, rows.stop)) for top in range(rows.start, rows.stop, step)]
     if columns.start == columns.stop:
         strips = []
-    pixels, values = separable.cubic_taps(ys.astype(np.float64))
-    across = Weights(*separable.cubic_taps(xs[columns].astype(np.float64)), width, border=True)
-    return columns, across, [(strip, Weights(pixels[strip], values[strip], height, border=True)) for strip in strips]
+    return columns, _weights(xs[columns], width), [(strip, _weights(ys[strip], height)) for strip in strips]
+
+
+def _weights(positions: np.ndarray, side: int) -> Weights:
+    pixels, phases = np.divmod((positions * _PHASES).astype(np.int32), _PHASES)
+    return Weights(pixels[:, None] + _PHASE_TAPS[0], _PHASE_WEIGHTS.take(phases, axis=0), side, border=True)
 
 
 def _sample(

@@ -16,7 +16,7 @@ from mmpre.ops.image import separable
 Size = tuple[int, int]
 
 _SMALLEST_JITTERED_SIDE = 64
-_STRIP_PIXELS = 1 << 16  # A strip's floats stay in the processor's cache.
+_STRIP_PIXELS = 1 << 17  # A strip's floats stay in the processor's cache.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,36 +83,67 @@ def place(
     return Placement(source, _size(scaled), _size(offset), canvas)
 
 
-def render(image: np.ndarray, where: Placement, table: np.ndarray, padding: np.ndarray) -> np.ndarray:
-    """Returns the canvas, float32 [H, W, 3], with the image resized as by "tensorflow_bilinear".
+def render(image: np.ndarray, places: Sequence[Placement], table: np.ndarray, padding: np.ndarray) -> list[np.ndarray]:
+    """Returns a canvas for each placement, float32 [H, W, 3], with the image resized as by "tensorflow_bilinear".
 
     Published models saw a resize in floats, so a uint8 resize is not close enough. This is several times faster than
-    TensorFlow's op, and computes only what the canvas shows.
+    TensorFlow's op, and computes only what the canvases show.
 
     Args:
         image: uint8 [h, w, 3].
-        where: Its geometry.
+        places: Its geometry on each canvas.
         table: float32 [3, 256], the value of each level of each channel. It must be linear, as it is applied first.
         padding: float32 [3], the value of the rest of the canvas.
     """
+    downs, acrosses = ([_axis_weights(where, axis) for where in places] for axis in (0, 1))
+    rows = _union(downs)
+    canvases = []
+    for where, down, narrow in zip(places, downs, _resample_rows(image[rows], acrosses, table), strict=True):
+        canvases.append(_pad(down.apply(narrow[_within(down.sources, rows)]), where, padding))
+    return canvases
+
+
+def _resample_rows(image: np.ndarray, filters: Sequence[separable.Weights], table: np.ndarray) -> list[np.ndarray]:
+    """Looks the levels up once, and returns float32 [h, new width, 3] for each filter."""
+    columns = _union(filters)
+    image = image[:, columns]
+    results = [buffers.empty((len(image), each.length, 3), np.float32) for each in filters]
+    step = min(len(image), max(16, _STRIP_PIXELS // max(image.shape[1], *(each.length for each in filters))))
+    scratch = buffers.empty((image.shape[1], 3, step), np.float32)
+    for top in range(0, len(image), step):
+        # The product mixes whole rows, so strips are transposed. That also parts the channels, for a faster look-up.
+        strip = image[top : top + step]
+        levels = cv2.transpose(strip.reshape(len(strip), -1)).reshape(-1, 3, len(strip))
+        floats = np.ndarray(levels.shape, np.float32, scratch)
+        for channel in range(3):
+            cv2.LUT(levels[:, channel], table[channel], floats[:, channel])
+        for across, result in zip(filters, results, strict=True):
+            resampled = across.apply(floats[_within(across.sources, columns)])
+            cv2.transpose(resampled.reshape(-1, len(strip)), result[top : top + step].reshape(len(strip), -1))
+    return results
+
+
+def _pad(shown: np.ndarray, where: Placement, padding: np.ndarray) -> np.ndarray:
     rows, columns = where.window
-    down, across = (
-        _weights(image.shape[axis], where.scaled[axis], where.offset[axis], span.stop - span.start)
-        for axis, span in enumerate((rows, columns))
-    )
-    image, levels = image[down.sources, across.sources], np.ascontiguousarray(table.T)[None]
-    narrow = buffers.empty((len(image), columns.stop - columns.start, 3), np.float32)
-    step = max(16, _STRIP_PIXELS // max(image.shape[1], narrow.shape[1]))
-    for top in range(0, len(image), step):  # On transposed strips, because the product mixes whole rows.
-        turned = cv2.transpose(image[top : top + step])
-        floats = cv2.LUT(turned, levels, buffers.empty(turned.shape, np.float32))
-        cv2.transpose(across.apply(floats), narrow[top : top + step])
     canvas = buffers.empty((*where.canvas, 3), np.float32)
-    canvas[rows, columns] = down.apply(narrow)
+    canvas[rows, columns] = shown
     blank = np.tile(padding, (canvas.shape[1], 1))  # NumPy copies a whole row much faster than it repeats three values.
     canvas[: rows.start] = canvas[rows.stop :] = blank
     canvas[rows, : columns.start], canvas[rows, columns.stop :] = blank[: columns.start], blank[columns.stop :]
     return canvas
+
+
+def _union(filters: Sequence[separable.Weights]) -> slice:
+    return slice(min(each.sources.start for each in filters), max(each.sources.stop for each in filters))
+
+
+def _within(part: slice, whole: slice) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
+
+
+def _axis_weights(where: Placement, axis: int) -> separable.Weights:
+    span = where.window[axis]
+    return _weights(where.source[axis], where.scaled[axis], where.offset[axis], span.stop - span.start)
 
 
 @functools.lru_cache(maxsize=256)

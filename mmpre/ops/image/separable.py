@@ -19,21 +19,23 @@ class Weights:
 
     Attributes:
         sources: The part of the source that the taps reach.
+        length: The number of results.
     """
 
     def __init__(self, pixels: np.ndarray, values: np.ndarray, side: int, *, border: bool = False) -> None:
         import scipy.sparse
 
-        used = values != 0
-        pixels = pixels[used].astype(np.int32)
-        inside = (pixels >= 0) & (pixels < side)
-        first = int(pixels.min(where=inside, initial=side - 1))
-        self.sources = slice(first, int(pixels.max(where=inside, initial=first)) + 1)
+        used = np.flatnonzero(values)
+        starts = used.searchsorted(np.arange(0, values.size + 1, values.shape[1])).astype(np.int32)
+        pixels = pixels.take(used).astype(np.int32)
+        first, last = (min(max(int(end), 0), side - 1) for end in (pixels.min(initial=side), pixels.max(initial=0)))
+        self.sources, self.length = slice(first, max(first, last) + 1), len(values)
         count = self.sources.stop - first
-        starts = np.zeros(len(used) + 1, np.int32)
-        np.cumsum(used.sum(axis=1), out=starts[1:])
-        entries = values[used].astype(np.float32), np.where(inside, pixels - first, count), starts
-        self._matrix = scipy.sparse.csr_array(entries, (len(used), count + border))
+        pixels -= first
+        if border:
+            pixels[(pixels < 0) | (pixels >= count)] = count
+        entries = values.take(used).astype(np.float32, copy=False), pixels, starts
+        self._matrix = scipy.sparse.csr_array(entries, (self.length, count + border))
 
     def apply(self, source: np.ndarray) -> np.ndarray:
         """Resamples axis 0 of C-contiguous float32 `image[sources]`, without the GIL. It is fast for long rows."""
@@ -44,10 +46,12 @@ def triangle_taps(old: int, new: int, first: int, count: int) -> tuple[np.ndarra
     """TensorFlow's antialiased bilinear filter from `old` to `new` pixels, in float32, for `count` from `first` on."""
     step = 1 / (np.float32(new) / np.float32(old))
     radius = max(step, np.float32(1))
-    centres = (np.arange(first, first + count, dtype=np.float32)[:, None] + 0.5) * step
-    pixels = np.ceil(centres - radius - 0.5) + np.arange(2 * int(np.ceil(radius)) + 1, dtype=np.float32)
+    centres = (np.arange(first, first + count, dtype=np.float32) + 0.5) * step
+    # NumPy is only fast with the long axis last, so the taps come first until the end.
+    pixels = np.ceil(centres - radius - 0.5) + np.arange(2 * int(np.ceil(radius)) + 1, dtype=np.float32)[:, None]
     values = np.maximum(1 - np.abs((pixels + 0.5 - centres) * (1 / radius)), 0) * ((pixels >= 0) & (pixels < old))
-    return pixels, values / values.sum(axis=1, keepdims=True)
+    values = np.ascontiguousarray(values.T)
+    return pixels.T, values / values.sum(axis=1, keepdims=True)
 
 
 def cubic_taps(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

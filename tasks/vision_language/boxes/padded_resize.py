@@ -191,7 +191,7 @@ def canvas_colors(mean: PerChannel, std: PerChannel, pad_value: float) -> tuple[
 def _resample(
     image: np.ndarray, info: np.ndarray, size: np.ndarray, table: np.ndarray, padding: np.ndarray
 ) -> np.ndarray:
-    return placement.render(image, Placement.from_info(info, size), table, padding)
+    return placement.render(image, [Placement.from_info(info, size)], table, padding)[0]
 
 
 @kernel("mark_real_pixels")

@@ -180,11 +180,12 @@ class CropLayout:
         `out` is float32, or else uint8, to which values in 0..255 are rounded.
         """
         count, side = self.patches, self.patch_size
-        crops = iter(out.reshape(-1, count, count, side, side * 3))
-        for where, corners in self._canvases(image.shape[:2]):
-            canvas = placement.render(image, where, table, padding)
+        line = np.dtype(f"V{3 * side * out.itemsize}")  # NumPy copies a patch's row faster as one item.
+        crops = iter(out.reshape(-1).view(line).reshape(-1, count, count, side))
+        places, grids = zip(*self._canvases(image.shape[:2]), strict=True)
+        for canvas, corners in zip(placement.render(image, places, table, padding), grids, strict=True):
             canvas = cv2.convertScaleAbs(canvas) if out.dtype == np.uint8 else canvas
-            patches = canvas.reshape(len(canvas) // side, side, -1, side * 3).swapaxes(1, 2)
+            patches = canvas.reshape(len(canvas) // side, side, -1).view(line).swapaxes(1, 2)
             for row, column in corners:
                 next(crops)[...] = patches[row : row + count, column : column + count]
 
