@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mmpre.startup import import_tensorflow
+from mmpre.startup import import_tensorflow, paused_collector
 
 
 def exports(package: str, by_module: Mapping[str, Sequence[str]]) -> tuple[list[str], Callable[[str], Any]]:
@@ -19,6 +19,7 @@ def exports(package: str, by_module: Mapping[str, Sequence[str]]) -> tuple[list[
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         import_tensorflow()
         module, own = modules[name]
-        return getattr(importlib.import_module(f"mmpre.{module}"), own)
+        with paused_collector():
+            return getattr(importlib.import_module(f"mmpre.{module}"), own)
 
     return sorted(modules), get

@@ -1,20 +1,70 @@
-"""Imports TensorFlow without its start-up noise, and finds how many cores a process may use."""
+"""Imports TensorFlow and seqio quickly and quietly, and finds how many cores a process may use."""
 
 import contextlib
 import functools
+import gc
 import importlib
 import math
 import os
 import sys
 import tempfile
+import types
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA, WSL and AMD.
+# TensorFlow and seqio import these at once, but need them only for Keras models and for PyGlove's searches.
+_DEFERRED = ("keras.src.optimizers", "tensorflow_text.python.keras", "pyglove")
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow quietly, unless `TF_CPP_MIN_LOG_LEVEL` asks for its logs."""
+    """Imports TensorFlow and seqio. Their logs are held back unless `TF_CPP_MIN_LOG_LEVEL` asks for them."""
+    with contextlib.ExitStack() as stack:
+        if "seqio" not in sys.modules:
+            stack.enter_context(paused_collector())
+            for name in [name for name in _DEFERRED if name not in sys.modules]:
+                stack.enter_context(_deferring(name))
+        _import_tensorflow_quietly()
+        importlib.import_module("seqio")
+
+
+@contextlib.contextmanager
+def paused_collector() -> Iterator[None]:
+    """Imports make millions of objects that last, which the garbage collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _deferring(name: str) -> Iterator[None]:
+    """Whoever imports this module in the block gets a stand-in, which imports it when one of its names is used."""
+    stand_in = types.ModuleType(name)
+
+    def withdraw() -> None:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+
+    def forward(attribute: str) -> Any:
+        if attribute == "__file__":  # `inspect` asks every module for it.
+            raise AttributeError(attribute)
+        withdraw()
+        return getattr(importlib.import_module(name), attribute)
+
+    vars(stand_in)["__getattr__"] = forward
+    sys.modules[name] = stand_in
+    try:
+        yield
+    finally:
+        withdraw()
+
+
+def _import_tensorflow_quietly() -> None:
     if "tensorflow" in sys.modules:
         _look_for_gpus_quietly()
         return

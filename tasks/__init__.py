@@ -9,14 +9,15 @@ import pkgutil
 import gin
 
 from mmpre import catalog, preprocessors
-from mmpre.startup import import_tensorflow
+from mmpre.startup import import_tensorflow, paused_collector
 
 import_tensorflow()
 gin.add_config_file_search_path(str(catalog.FOLDER))  # So that a trainer's own file can include a recipe.
 
-importlib.import_module("mmpre.jobs.write.entry_points")  # Any recipe may bind `export` and `cache`.
-for _module in (
-    *pkgutil.walk_packages(preprocessors.__path__, f"{preprocessors.__name__}."),
-    *pkgutil.iter_modules(__path__, f"{__name__}."),
-):
-    importlib.import_module(_module.name)
+with paused_collector():
+    importlib.import_module("mmpre.jobs.write.entry_points")  # Any recipe may bind `export` and `cache`.
+    for _module in (
+        *pkgutil.walk_packages(preprocessors.__path__, f"{preprocessors.__name__}."),
+        *pkgutil.iter_modules(__path__, f"{__name__}."),
+    ):
+        importlib.import_module(_module.name)
