@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 import tensorflow as tf
@@ -22,3 +24,23 @@ def test_cores_are_divided_once_among_ranks_however_they_are_bound(own, launcher
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     monkeypatch.setattr(startup, "_usable_cores", {os.getpid(): own, os.getppid(): launcher}.get)
     assert startup.default_threads() == threads
+
+
+def test_a_deferred_module_is_imported_when_it_is_used(tmp_path, monkeypatch):
+    (tmp_path / "startup_test_slow.py").write_text("VALUE = 7")
+    monkeypatch.syspath_prepend(tmp_path)
+    with startup._deferring("startup_test_slow"):
+        import startup_test_slow
+    assert "startup_test_slow" not in sys.modules
+    assert startup_test_slow.VALUE == sys.modules.pop("startup_test_slow").VALUE == 7
+
+
+def test_keras_waits_until_it_is_used_and_the_collector_runs_again():
+    program = """
+import gc, sys, mmpre.tasks
+assert gc.isenabled() and not {"keras", "pyglove"} & set(sys.modules)
+import seqio, tensorflow as tf, tensorflow_text
+assert issubclass(tensorflow_text.keras.layers.ToDense, tf.keras.layers.Layer) and tf.keras.optimizers.Adam()
+assert seqio.dataset_providers.pg.hyper is sys.modules["pyglove"].hyper
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

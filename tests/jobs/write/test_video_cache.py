@@ -75,7 +75,7 @@ def test_evaluation_keeps_only_the_pixels_that_it_reads(manifest, tmp_path):
 )
 def test_otherwise_every_frame_of_the_range_is_kept(manifest, tmp_path, split, options, shown, stored):
     write(manifest, tmp_path, split, media="video", **options)
-    whole, part, *_ = map(open_clip, cached_clips(tmp_path, "ssv2", split, [*SMALL, "FRAMES = 5"]))
+    whole, part = map(open_clip, cached_clips(tmp_path, "ssv2", split, [*SMALL, "FRAMES = 5"])[:2])
     assert (whole.info.height, whole.info.width) == shown and whole.stored_size == stored
     for clip, numbers in ((whole, np.arange(60)), (part, np.arange(25, 51, 5))):
         reds = [frame[..., 0].mean() for frame in clip.frames(numbers)]
