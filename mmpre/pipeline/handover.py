@@ -24,7 +24,8 @@ def to_batch(tensors: Mapping[str, Any], since: float) -> dict[str, np.ndarray]:
             is_own = buffers.taken_since(array.ctypes.data, since)
             if is_own and not any(np.may_share_memory(array, other) for other in batch.values()):
                 interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-                array = np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
+                writable = np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
+                array = writable.view(array.dtype)  # The interface has no name for bfloat16.
             else:
                 array, shared = buffers.empty(array.shape, array.dtype), array
                 array[...] = shared
