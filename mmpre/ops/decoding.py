@@ -5,7 +5,7 @@ promised shapes. A StorageError is not caught: an outage stops the run.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import cv2
@@ -19,6 +19,7 @@ from mmpre.core.plans import AudioPlan, ImagePlan, VideoPlan
 from mmpre.core.rejection import Rejection
 from mmpre.errors import MediaError
 from mmpre.media import images
+from mmpre.media.clips import Box, Clip, Numbers, Size, crop
 from mmpre.media.opener import open_clip
 from mmpre.ops.image import resizing
 
@@ -158,6 +159,17 @@ def probe_timeline(
     return Timeline(*timeline), error
 
 
+def scaled_frames(clip: Clip, numbers: Numbers, size: Size, method: str, box: Box) -> Iterator[np.ndarray]:
+    """Inside a kernel, yields frames as `Clip.frames` does, but scaled by "ffmpeg" or one of `resizing.METHODS`."""
+    scales = size != (clip.info.height, clip.info.width)
+    is_scaled_already = size == getattr(clip, "stored_size", None)  # As in a cache.
+    if scales and method in resizing.METHODS and not is_scaled_already:
+        scratch = buffers.empty((*size, 3), np.uint8)
+        return (crop(resizing.resize_frame(frame, size, method, scratch), box) for frame in clip.frames(numbers))
+    # FFmpeg scales, antialiased, during colour conversion.
+    return clip.frames(numbers, size=size if scales else None, box=box)
+
+
 @kernel("decode_frames")
 def _decode_frames(
     error: str,
@@ -183,13 +195,7 @@ def _decode_frames(
         for place, number in enumerate(numbers.ravel().tolist()):
             places.setdefault(number, []).append(place)
         wanted = sorted(places)
-        scales = size != (clip.info.height, clip.info.width)
-        if scales and method in resizing.METHODS:
-            scratch = buffers.empty((*size, 3), np.uint8)
-            whole = (resizing.resize_frame(frame, size, method, scratch) for frame in clip.frames(wanted))
-            frames: Any = (frame[top : top + height, left : left + width] for frame in whole)
-        else:  # FFmpeg scales, antialiased, during colour conversion.
-            frames = clip.frames(wanted, size=size if scales else None, box=(top, left, height, width))
+        frames = scaled_frames(clip, wanted, size, method, (top, left, height, width))
         for number, frame in zip(wanted, frames, strict=True):
             first, *repeats = places[number]
             _copy(frame, out[first], flipped)

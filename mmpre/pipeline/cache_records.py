@@ -14,6 +14,7 @@ from mmpre.pipeline.recipe import Recipe
 from mmpre.records import media_encoder, stored_media
 from mmpre.records.encodings import Piece
 from mmpre.records.media_encoder import ClipFormat
+from mmpre.records.video_encoder import PlannedFrames, store_video
 from mmpre.sources.rows import Rows
 
 
@@ -25,25 +26,33 @@ def describe(member: Member, media: str = "original") -> tuple[dict[str, str], d
 
 
 def clip_formats(
-    recipe: Recipe, media: str = "original", quality: int = 90, short_side: int = 256
+    recipe: Recipe, media: str = "original", quality: int = 90, short_side: int | None = None
 ) -> dict[str, ClipFormat]:
     """Returns how each column of clips is stored."""
+    short_side = None if media == "original" else short_side
     return {
         column: ClipFormat(media, quality, short_side, opening.sample_rate or 0, opening.template)
         for column, opening in openings(recipe.features).items()
     }
 
 
-def store_row(rows: Rows, row: int, formats: Mapping[str, ClipFormat]) -> tuple[list[Piece], dict[str, Any]]:
-    """Returns the pieces of a row's `media` value, and its entry in the index, which lacks only where they lie."""
+def store_row(
+    rows: Rows, row: int, formats: Mapping[str, ClipFormat], plans: Mapping[str, PlannedFrames] | None = None
+) -> tuple[list[Piece], dict[str, Any]]:
+    """Returns the pieces of a row's `media` value, and its entry in the index, which lacks only where they lie.
+
+    `plans` says, by path, what the recipe reads of a video.
+    """
     columns, files, causes = rows.cells(row), [], []
+    start, end = (columns.get(key, math.nan) for key in ("start_seconds", "end_seconds"))
     for name, path in rows.files(row):
         try:
-            if name in formats:
-                times = (columns.get(key, math.nan) for key in ("start_seconds", "end_seconds"))
-                files.append(media_encoder.store_clip(path, next(times), next(times), formats[name]))
-            else:
+            if name not in formats:
                 files.append(media_encoder.store_bytes(path))
+            elif formats[name].media == "video":
+                files.append(store_video(path, start, end, formats[name], (plans or {}).get(path, PlannedFrames())))
+            else:
+                files.append(media_encoder.store_clip(path, start, end, formats[name]))
         except MediaError as error:
             files.append(media_encoder.store_error(error))
             causes.append(Rejection.from_error(error).encode())

@@ -14,6 +14,7 @@ from mmpre import storage
 from mmpre.core.features import openings
 from mmpre.errors import ConfigError, DataError
 from mmpre.pipeline import feed, fingerprints, kept_columns
+from mmpre.pipeline.config import Config
 from mmpre.pipeline.recipe import Recipe
 from mmpre.records import stored_media
 from mmpre.records.seqio_shards import open_seqio_shards
@@ -61,13 +62,24 @@ def recipe_facts(recipe: Recipe, media: str) -> dict[str, str]:
         suffix = "" if column == "path" else f" for {column!r}"
         if opening.template:
             facts[f"{opening.step}.template{suffix}"] = repr(opening.template)
-        if media == "frames":
+        if media != "original":
             facts[f"{opening.step}.sample_rate{suffix}"] = repr(opening.sample_rate)
     return facts
 
 
+def plan_facts(recipe: Recipe) -> dict[str, str]:
+    """Returns the settings of the plan steps, which decide the pixels that a `video` cache keeps."""
+    return dict(fingerprints.of_steps({"plan": recipe.steps["plan"]}, Config((), []), {}).inputs)
+
+
+def short_side_of(shards: ShardSet) -> int | None:
+    """Returns the short side to which a cache's frames were shrunk, if they were."""
+    given = shards.facts.get("--short_side", "")
+    return int(given) if given.isdigit() else shards.details.get("short_side")
+
+
 def warn_if_enlarged(member: feed.Member, short_side: int) -> None:
-    """Warns if a recipe makes larger frames than a `frames` cache keeps."""
+    """Warns if a recipe makes larger frames than a cache keeps."""
     features = member.recipe.features
     if not any(opening.template for opening in openings(features).values()):
         return
@@ -133,6 +145,8 @@ def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels
         facts = {name: value for name, value in facts.items() if name not in details["recipe_facts"]} | row_facts(rows)
         facts |= {fact: shards.facts[fact] for fact in map(_column_fact, unwanted)}
     facts |= recipe_facts(recipe, details["media"])
+    if details.get("sampled"):
+        _check_plan(shards, recipe)
     if labels is not None:
         facts |= class_facts(read_classes(labels).names if rows is None else rows.class_names)
     if differences := shards.differences(facts):
@@ -143,6 +157,16 @@ def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels
     rows = _stored_rows(shards, unwanted)
     kept_columns.check_rows(recipe.keep, rows, recipe.outputs)
     return rows
+
+
+def _check_plan(shards: ShardSet, recipe: Recipe) -> None:
+    others = {name: value for name, value in shards.facts.items() if name not in shards.details["plan_facts"]}
+    if differences := shards.differences(others | plan_facts(recipe)):
+        raise DataError(
+            f"{shards.folder}: the cache is stale: it holds only the frames that its recipe samples, and "
+            f"{'; '.join(differences[:4])}. Write it again with `mmpre cache --overwrite`, and add --all_frames if it "
+            "is to serve other settings too."
+        )
 
 
 def _stored_rows(shards: ShardSet, unwanted: Sequence[str]) -> Rows:

@@ -139,8 +139,8 @@ class Selection:
                 whose = f" for the member {name!r}" if name else ""
                 raise ConfigError(f"There is no manifest{whose}. Pass `manifest`, or set the gin macro MANIFEST.")
             members.append(Member(rows, recipe, name))
-            if own_cache is not None and shards.details["media"] == "frames":
-                caches.warn_if_enlarged(members[-1], int(shards.facts["--short_side"]))
+            if own_cache is not None and (short_side := caches.short_side_of(shards)):
+                caches.warn_if_enlarged(members[-1], short_side)
             inferred |= own_labels is None and bool(rows.class_names)
         if inferred:
             _check_classes(members)

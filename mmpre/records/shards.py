@@ -22,7 +22,7 @@ from mmpre.errors import DataError
 from mmpre.media.containers.tf_examples import checksum
 from mmpre.records.encodings import ENCODINGS, Encoding, Piece
 
-VERSIONS = {"export": 2, "cache": 2}
+VERSIONS = {"export": 2, "cache": 3}
 _READ_BYTES = 1 << 24
 _INDEX_READERS = 16
 

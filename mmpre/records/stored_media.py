@@ -9,6 +9,7 @@ bypasses the record's own.
 | `bytes` | | An image, or any other file |
 | `packets` | `index` | A clip's file, or only the packets of a time range |
 | `frames` | `info`, `first`, `count`, `rate`, `audio_range` | An image per frame, then float32 sound |
+| `video` | `info`, `index`, `first`, `sampled`, `size`, `box` | The audio's packets, then H.264 |
 | `error` | `cause`, `error_kind` | None: reading the file gives that error again |
 """
 
@@ -25,7 +26,7 @@ import numpy as np
 
 from mmpre.errors import MediaError
 from mmpre.media.blobs import Blob
-from mmpre.media.clips import Clip, MediaInfo
+from mmpre.media.clips import Clip, MediaInfo, Size
 from mmpre.media.containers.tf_examples import checksum
 from mmpre.media.files import FileClip
 from mmpre.media.index import Index
@@ -33,6 +34,7 @@ from mmpre.media.locators import HIDDEN, register_scheme
 from mmpre.records.encodings import Piece
 from mmpre.records.frame_clips import FrameClip
 from mmpre.records.shards import damaged, read_checked
+from mmpre.records.video_clips import VideoClip
 
 CHUNK_BYTES = 1 << 16
 _PREFIX = f"{HIDDEN}cache:"
@@ -113,21 +115,24 @@ def _open(text: str) -> Blob | Clip:
         raise MediaError(name, entry["cause"], entry["error_kind"])
     chunks = _Chunks(shard, start + length, entry)
     if entry["kind"] == "frames":
-        info = MediaInfo(**{**entry["info"], "frame_seconds": decode_seconds(entry["info"]["frame_seconds"])})
         sound = functools.partial(chunks.read_range, base=entry["count"])
-        return FrameClip(name, info, entry, chunks.read, sound)
+        return FrameClip(name, _decode_info(entry["info"]), entry, chunks.read, sound)
     blob = _CheckedBlob(name, shard, chunks.edges[-1], start + length + entry["start"], chunks)
-    return FileClip(blob, Index.from_bytes(base64.b64decode(entry["index"]))) if entry["kind"] == "packets" else blob
+    if entry["kind"] == "bytes":
+        return blob
+    packets = FileClip(blob, Index.from_bytes(base64.b64decode(entry["index"])))
+    return VideoClip(_decode_info(entry["info"]), entry, packets) if entry["kind"] == "video" else packets
 
 
-def encode_seconds(seconds: np.ndarray) -> str:
-    """Returns float64 times as exact, short text."""
-    return base64.b64encode(zlib.compress(seconds.astype("<f8").tobytes())).decode()
+def encode_info(info: MediaInfo, size: Size) -> dict[str, Any]:
+    """Returns a clip's description, at this size, for a directory. The frames' times become exact, short text."""
+    seconds = base64.b64encode(zlib.compress(info.frame_seconds.astype("<f8").tobytes())).decode()
+    return {**vars(info), "height": size[0], "width": size[1], "frame_seconds": seconds}
 
 
-def decode_seconds(text: str) -> np.ndarray:
-    """Inverts `encode_seconds`."""
-    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<f8")
+def _decode_info(fields: dict[str, Any]) -> MediaInfo:
+    seconds = np.frombuffer(zlib.decompress(base64.b64decode(fields["frame_seconds"])), "<f8")
+    return MediaInfo(**{**fields, "frame_seconds": seconds})
 
 
 register_scheme(_PREFIX, _open)
