@@ -5,7 +5,10 @@ page fault every 4 kB, which on a virtual machine takes many times longer than f
 carved from blocks that are used again once nothing refers to them.
 """
 
+import ctypes
+import functools
 import math
+import mmap
 import sys
 import threading
 import time
@@ -18,6 +21,8 @@ _ALIGNMENT = 64
 _SMALLEST_POOLED_BYTES = 1 << 17  # Below this, malloc recycles memory itself.
 _LARGEST_FILLED_BYTES = 1 << 28
 _IDLE_SECONDS = 20.0
+_SMALLEST_RETURNED_BYTES = 1 << 23
+_HUGE_PAGE = 1 << 21
 
 
 class _Block:
@@ -57,6 +62,27 @@ def zeros(shape: Sequence[int], dtype: npt.DTypeLike) -> np.ndarray:
     array = empty(shape, dtype)
     array.fill(0)
     return array
+
+
+def clear(array: np.ndarray) -> None:
+    """Zeroes a C-contiguous part of what `empty` gave. On Linux a large one then takes no memory until written to.
+
+    It is for padding that stays padding: pages that are written to again are fresh ones.
+    """
+    memory = array.reshape(-1).view(np.uint8)
+    if sys.platform == "linux" and memory.size >= _SMALLEST_RETURNED_BYTES:
+        start = -memory.ctypes.data % _HUGE_PAGE
+        size = (memory.size - start) // _HUGE_PAGE * _HUGE_PAGE
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        if _libc().madvise(address, ctypes.c_size_t(size), mmap.MADV_DONTNEED) == 0:
+            memory[:start], memory[start + size :] = 0, 0
+            return
+    memory[:] = 0
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def taken_since(address: int, since: float) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mmpre.errors import ManifestError, suggest
@@ -68,13 +68,15 @@ def read_chats(
     root: Path | None,
     columns: ColumnMap | None,
     prompt: str,
+    further: Sequence[str] = (),
 ) -> tuple[Table, list[Any]]:
     """Returns the table of one split, and `convert` of each row's Chat: None where the row was reported as bad.
 
-    `convert` may raise RowError. The other arguments are those of `read_conversations`.
+    `convert` may raise RowError. `further` names columns that the caller will read itself. The other arguments are
+    those of `read_conversations`.
     """
     columns = columns or {}
-    table = _open(manifest, root, columns, training=canonical_split(split) == "train").select(split)
+    table = _open(manifest, root, columns, further, training=canonical_split(split) == "train").select(split)
     weights = table.numbers("weight")
     table.reject(weights < 0, "bad_number", "`weight` is {}.", "Write a number from 0.", weights)
     tags = [modality for modality, name in _MEDIA_COLUMNS.items() if columns.get(name, name) is not None]
@@ -118,12 +120,12 @@ def read_chats(
     return table, chats.tolist()
 
 
-def _open(manifest: Path, root: Path | None, columns: ColumnMap, *, training: bool) -> Table:
+def _open(manifest: Path, root: Path | None, columns: ColumnMap, further: Sequence[str], *, training: bool) -> Table:
     read_document = functools.partial(_read_document, root_given=root is not None)
     table = open_table(manifest, root, headings=_HEADINGS, columns=columns, media="images", read_document=read_document)
     if not table.layout.has_header and not any(columns.values()):
         table.name_columns(*["path", "caption"][: len(table.cells)])
-    table.map_columns(_COLUMNS, columns)
+    table.map_columns((*_COLUMNS, *further), columns)
     _merge_aliases(table, columns)
     has_text = any(name in table for name in (*_TEXT_COLUMNS, "completion"))
     has_media = any(name in table for name in _MEDIA_COLUMNS.values())
@@ -138,7 +140,7 @@ def _open(manifest: Path, root: Path | None, columns: ColumnMap, *, training: bo
             f"{table.manifest}: has no column `caption`, `question` or `messages`, only {show(list(table.cells))}. "
             f"Name one so, or set the reader's `columns`, as in {mapping!r}."
         )
-    table.check_columns(_CHECKED_COLUMNS, columns, required=[], also=_FURTHER_COLUMNS)
+    table.check_columns(_CHECKED_COLUMNS, columns, required=[], also=(*_FURTHER_COLUMNS, *further))
     if "path" not in table and "path" not in columns:
         _check_needs_no_images(table, columns)
     return table
