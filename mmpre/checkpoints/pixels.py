@@ -20,9 +20,14 @@ Size = int | tuple[int, int]
 
 
 def color_macros(settings: Settings, defaults: Defaults) -> dict[str, Any]:
-    """Returns RESIZE_METHOD, and the MEAN and STD of pixels in 0..1."""
+    """Returns `filter_and_colors` for a processor that must resize, and must not pad."""
     settings.require("do_resize", True)
     settings.require("do_pad", False)
+    return filter_and_colors(settings, defaults)
+
+
+def filter_and_colors(settings: Settings, defaults: Defaults) -> dict[str, Any]:
+    """Returns RESIZE_METHOD, and the MEAN and STD of pixels in 0..1."""
     settings.require("data_format", "channels_first")
     settings.ignore("do_convert_rgb", "pad_size", "model_input_names", "model_valid_processing_keys")
     method = _METHODS.get(settings.get("resample", defaults["resample"]))

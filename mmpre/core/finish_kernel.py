@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import buffers
-from mmpre.core.finishing import FLAT, Finish, erase_boxes
+from mmpre.core.finishing import FLAT, Finish, erase_boxes, shown_length
 from mmpre.core.kernels import kernel
 
 
@@ -20,8 +20,17 @@ def write_finished(out: np.ndarray, finish: Finish, example: Mapping[str, np.nda
     frames, inputs = example[finish.key], {name: example[key] for name, key in finish.inputs.items()}
     # OpenCV looks up integers of any width, so the floats go through as their bits.
     bits = np.dtype(f"i{finish.table.itemsize}")
+    if finish.layout == FLAT and finish.fill is not None:  # Padding at the end is not worth looking up.
+        stop = shown_length(inputs["shown"])
+        if finish.fill == 0:
+            buffers.clear(out[stop:])
+        else:
+            out[stop:] = finish.fill
+        if not stop:
+            return
+        out, frames, inputs["shown"] = out[:stop], frames[:stop], inputs["shown"][:stop]
     if finish.layout == FLAT:
-        _look_up_flat(out.view(bits), frames, finish.table.view(bits), finish.run, inputs.get("shown"))
+        _look_up_flat(out.view(bits), frames, finish.table.view(bits), finish.run)
     else:
         _look_up_frames(out.view(bits), frames, finish.table.view(bits), finish.layout, inputs.get("index"))
     if finish.fill is not None:
@@ -31,10 +40,7 @@ def write_finished(out: np.ndarray, finish: Finish, example: Mapping[str, np.nda
         erase_boxes(clips, finish.layout, inputs["erased_boxes"], finish.erase_mode, inputs["erase_seed"])
 
 
-def _look_up_flat(out: np.ndarray, levels: np.ndarray, tables: np.ndarray, run: int, shown: np.ndarray | None) -> None:
-    if shown is not None:  # Padding at the end is not worth looking up.
-        stop = np.argwhere(shown)[:, 0].max(initial=0) + 1
-        out, levels = out[:stop], levels[:stop]
+def _look_up_flat(out: np.ndarray, levels: np.ndarray, tables: np.ndarray, run: int) -> None:
     if run == 1:
         cv2.LUT(levels.reshape(1, -1, 3), np.ascontiguousarray(tables.T)[None], dst=out.reshape(1, -1, 3))
         return

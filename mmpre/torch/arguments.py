@@ -6,11 +6,13 @@ from typing import Any
 import torch
 
 from mmpre.errors import ConfigError
+from mmpre.torch import chat_arguments
+from mmpre.torch.bridge.devices import as_tensor
+from mmpre.torch.chat_arguments import IGNORED_LABEL
 
-IGNORED_LABEL = -100
 # These tell `model_inputs` how to trim, and are for no model: the samples of a checkpoint that takes no mask, and that
 # the text keeps its padding, as SigLIP reads its last token whatever that is.
-MARKERS = ("input_values_mask", "fixed_length")
+_MARKERS = ("input_values_mask", "fixed_length")
 
 # What a model reads. A batch has at least one of them.
 _INPUTS = ("input_ids", "input_values", "input_features", "pixel_values", "pixel_values_videos")
@@ -24,12 +26,21 @@ def is_for_transformers(batch: Mapping[str, Any]) -> bool:
     return any(key in batch for key in _INPUTS)
 
 
+def is_accounted_for(key: str, batch: Mapping[str, Any]) -> bool:
+    """Says whether a feature is one that `model_inputs` either gives or leaves out on purpose."""
+    is_of_chat = chat_arguments.is_chat(batch) and (key in chat_arguments.FEATURES or key.startswith("packed_"))
+    return is_of_chat or key in _MARKERS
+
+
 def model_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keyword arguments of a transformers model, for a batch of a checkpoint's recipe.
 
     It leaves out `id`, `row`, `valid`, `member` and kept columns, the slots that are not valid, and the padding that
     all the remaining slots have. A model needs some input, so a batch without any valid slot keeps its first, with
     every label ignored. Its loss has no meaning.
+
+    The packed slots of a chat recipe become one sequence, in which no row sees another. A batch made with `INFERENCE`
+    gives the arguments of `generate`.
 
     Args:
         batch: From `mmpre.torch.loader`, or the NumPy batch of `mmpre.load`. It is not changed.
@@ -38,6 +49,10 @@ def model_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(
             f"The batch has {', '.join(batch)}, but none of {', '.join(_INPUTS)}. `model_inputs` is for the recipes "
             "of checkpoints, hf:NAME."
+        )
+    if chat_arguments.is_chat(batch):
+        return chat_arguments.chat_inputs(
+            {key: _as_tensor(batch[key]) for key in chat_arguments.FEATURES if key in batch}
         )
     wanted = (*_ARGUMENTS, "input_values_mask")
     inputs = {key: _as_tensor(value) for key, value in batch.items() if key in wanted}
@@ -54,7 +69,7 @@ def model_inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_tensor(value: Any) -> torch.Tensor:
-    tensor = value if isinstance(value, torch.Tensor) else torch.from_dlpack(value)
+    tensor = value if isinstance(value, torch.Tensor) else as_tensor(value)
     return tensor.long() if tensor.dtype == torch.int32 else tensor
 
 

@@ -68,7 +68,12 @@ def _text(checkpoint: Checkpoint, tokens: dict[str, str]) -> dict[str, Any]:
     config = checkpoint.config | (checkpoint.config.get("text_config") or {})
     length = min(_USUAL_LENGTH, config.get("max_position_embeddings") or _USUAL_LENGTH)
     recurrent = {"chat_packer.recurrent": True} if "linear_attention" in (config.get("layer_types") or ()) else {}
-    return {"TOKENIZER": checkpoint.name, "CHAT_TEMPLATE": _template(checkpoint), "SEQUENCE_LENGTH": length, **recurrent}
+    return {
+        "TOKENIZER": checkpoint.name,
+        "CHAT_TEMPLATE": _template(checkpoint),
+        "SEQUENCE_LENGTH": length,
+        **recurrent,
+    }
 
 
 def _edges(settings: Settings, key: str, **defaults: int) -> list[int]:
@@ -127,10 +132,8 @@ def _qwen(checkpoint: Checkpoint, version: str) -> str:
 
 def _tile_settings(settings: Settings) -> dict[str, Any]:
     settings.ignore("return_row_col_info", "video_sampling", "do_image_splitting", "default_to_square")
-    settings.ignore("do_pad", "do_resize")
-    # Tiles are whole, so padding only adds empty ones, as every batch must.
-    unpadded = settings.without("do_pad", "do_resize")
-    colors = pixels.color_macros(unpadded, {"resample": _LANCZOS, **pixels.HALF})
+    settings.ignore("do_pad")  # Tiles are whole, so padding only adds empty ones, as every batch must.
+    colors = pixels.filter_and_colors(settings, {"resample": _LANCZOS, **pixels.HALF})
     return colors | {"smolvlm.tile_size": _edges(settings, "max_image_size", longest_edge=364)[0]}
 
 

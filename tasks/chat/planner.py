@@ -179,7 +179,9 @@ class Planner:
         if math.isnan(start) and math.isnan(end):
             start, end = row.start_seconds, row.end_seconds
         if "video" in part:
-            return _Opened([row.videos[part["video"]]], frame_sampling.open_video(row.videos[part["video"]], start, end))
+            return _Opened(
+                [row.videos[part["video"]]], frame_sampling.open_video(row.videos[part["video"]], start, end)
+            )
         files = list(row.images[slice(*part["frames"])])
         return _Opened(files, frame_sampling.open_frames(files, start, end, self._sampling.fps))
 

@@ -118,7 +118,15 @@ class Qwen(ChatModel):
 
     def read(self, units: np.ndarray, visual: Visual) -> list[np.ndarray]:
         side, merge = self.patch_size, self.merge_size
-        sides = {"s": visual.grid[0], "r": visual.grid[1] // merge, "i": merge, "j": merge, "k": 3, "y": side, "x": side}
+        sides = {
+            "s": visual.grid[0],
+            "r": visual.grid[1] // merge,
+            "i": merge,
+            "j": merge,
+            "k": 3,
+            "y": side,
+            "x": side,
+        }
         frames = einops.rearrange(units, "(s r c i j) (k t y x) -> (s t) (r i y) (c j x) k", **sides)
         return list(frames[: len(visual.seconds) or 1])
 
@@ -169,7 +177,7 @@ def qwen_vl(
     video_max_pixels: int = 602112,
     max_video_tokens: int | None = None,
     tokens_per_second: float = 4,
-    method: str = "pillow_bicubic",
+    method: str = "simd_bicubic",
 ) -> Qwen:
     """Returns Qwen-VL's way with images and videos, for the chat steps.
 
@@ -193,5 +201,8 @@ def qwen_vl(
     check_counts(max_video_tokens=1 if max_video_tokens is None else max_video_tokens)
     if max_pixels < (least := (patch_size * merge_size) ** 2) or video_max_pixels < least:
         raise ConfigError(f"MAX_PIXELS and VIDEO_MAX_PIXELS are areas, of which one token takes {least}. Raise them.")
-    least_areas = {"min_pixels": min(min_pixels, max_pixels), "video_min_pixels": min(video_min_pixels, video_max_pixels)}
+    least_areas = {
+        "min_pixels": min(min_pixels, max_pixels),
+        "video_min_pixels": min(video_min_pixels, video_max_pixels),
+    }
     return Qwen(**fields | least_areas)

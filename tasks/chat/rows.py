@@ -63,7 +63,9 @@ def read_media_chats(
     further = [name for names in _RANGE.values() for name in names]
     options: dict[str, Any] = {"split": split, "root": root, "columns": columns, "further": further}
     table, found = read_chats(manifest, convert, prompt=_DESCRIBE if prompt is None else prompt, **options)
-    images, videos, texts = (objects(row[at] if row else empty for row in found) for at, empty in enumerate(([], [], "")))
+    images, videos, texts = (
+        objects(row[at] if row else empty for row in found) for at, empty in enumerate(([], [], ""))
+    )
     ids = table.ids(objects(map(row_name, images + videos, texts)))
     made = {"id": ids, "path": images, "videos": videos, "chat": texts, **_time_range(table)}
     if not len(table):  # Without a cell to look at, a column would not be taken for one of lists.
@@ -120,7 +122,9 @@ def _fields(chat: Chat, files: _Files, weight: float) -> dict[str, Any]:
         )
     if chat.kind == "text":
         return {"text": "".join(map(str, chat.conversations[0].turns[0].parts)), "loss": _has_loss(weight)}
-    has_video = any(isinstance(each, Video) or each.path.lower().endswith(suffixes.VIDEO_SUFFIXES) for each in chat.media)
+    has_video = any(
+        isinstance(each, Video) or each.path.lower().endswith(suffixes.VIDEO_SUFFIXES) for each in chat.media
+    )
     describe = f"Describe this {'video' if has_video else 'image'}."
     messages: list[dict[str, Any]] = []
     for turn in _placed(_in_one(chat.conversations)):

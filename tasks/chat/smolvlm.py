@@ -147,7 +147,7 @@ def smolvlm(
     longest_edge: int | None = 2048,
     split_images: bool = True,
     video_longest_edge: int | None = 2048,
-    method: str = "pillow_lanczos",
+    method: str = "simd_lanczos",
 ) -> SmolVlm:
     """Returns the way of SmolVLM2 and Idefics3 with images and videos, for the chat steps.
 

@@ -158,7 +158,9 @@ def decode_chat_media(example: Example, *, model: ChatModel = gin.REQUIRED) -> E
     specs = dict.fromkeys(keys, tf.TensorSpec(shape, tf.uint8))
     specs |= {key: tf.TensorSpec(x.shape, x.dtype) for key, x in model.media_features([], length).items()}
     returns = [*specs.values(), tf.TensorSpec([len(keys)], tf.int32), tf.TensorSpec([None], tf.string)]
-    *made, counts, failures = _decode(model.description, length, error_of(example), example["media_plan"], returns=returns)
+    *made, counts, failures = _decode(
+        model.description, length, error_of(example), example["media_plan"], returns=returns
+    )
     example = {**example, **dict(zip(specs, made, strict=True))}
     example |= {f"{key}_shown": tf.range(shape[0]) < counts[at] for at, key in enumerate(keys)}
     if "packed_valid" not in example:

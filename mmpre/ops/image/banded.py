@@ -26,11 +26,11 @@ def _cubic(x: np.ndarray) -> np.ndarray:
     return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
 
 
-# The radius and the weight at a distance within it, under the names that `resizing` has for Pillow's filters.
+# The radius and the weight at a distance within it, under the names that `resizing` has for the same filters.
 FILTERS: dict[str, tuple[int, Callable[[np.ndarray], np.ndarray]]] = {
-    "pillow": (1, lambda x: 1 - x),
-    "pillow_bicubic": (2, _cubic),
-    "pillow_lanczos": (3, lambda x: np.sinc(x) * np.sinc(x / 3)),
+    "simd_bilinear": (1, lambda x: 1 - x),
+    "simd_bicubic": (2, _cubic),
+    "simd_lanczos": (3, lambda x: np.sinc(x) * np.sinc(x / 3)),
 }
 
 

@@ -153,4 +153,4 @@ def _any_of(texts: set[str]) -> re.Pattern[str]:
 
 
 def _shared_length(first: str, second: str) -> int:
-    return len(first if second.startswith(first) else os.path.commonprefix([first, second]))
+    return len(first if second.startswith(first) else os.path.commonprefix([first, second]))  # noqa: RUF071

@@ -35,7 +35,7 @@ def deliver(
         moved = _copy_to_cuda(hosted, device)
     else:
         moved = ((_map_tensors(batch, lambda tensor: _move(tensor, device)), tag) for batch, tag in hosted)
-    tables = [_as_tensor(finish.table.copy()).to(device) for finish in finishes]
+    tables = [as_tensor(finish.table.copy()).to(device) for finish in finishes]
     for batch, (on_host, tag) in moved:
         for finish, table in zip(finishes, tables, strict=True):
             inputs = {name: on_host[key] if key in on_host else batch.pop(key) for name, key in finish.inputs.items()}
@@ -53,11 +53,11 @@ def _to_tensors(batch: Mapping[str, np.ndarray]) -> Batch:
         elif array.dtype.kind == "i":
             converted[key] = torch.from_dlpack(array).long()
         else:
-            converted[key] = _as_tensor(array)
+            converted[key] = as_tensor(array)
     return converted
 
 
-def _as_tensor(array: np.ndarray) -> torch.Tensor:
+def as_tensor(array: np.ndarray) -> torch.Tensor:
     if array.dtype.name == "bfloat16":  # NumPy's DLPack lacks it.
         return torch.from_dlpack(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_dlpack(array)

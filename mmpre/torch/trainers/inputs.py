@@ -57,7 +57,7 @@ def for_model(batch: Batch, signature: Signature) -> tuple[Batch, torch.Tensor]:
         if "return_loss" in signature.names:  # CLIP and SigLIP have no labels, and give a loss only when asked.
             own["return_loss"] = True
         chosen = valid if valid.any() else torch.arange(len(valid), device=valid.device) == 0
-        named = [key for key in keys if key not in own and key not in arguments.MARKERS]
+        named = [key for key in keys if key not in own and not arguments.is_accounted_for(key, batch)]
         return own | {key: _select(batch[key], chosen) for key in named}, valid[chosen]
     if "valid" in signature.names or valid.all() or not valid.any():
         return {key: batch[key] for key in keys}, valid

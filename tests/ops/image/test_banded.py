@@ -5,7 +5,7 @@ from PIL import Image
 
 from mmpre.ops.image import banded
 
-FILTERS = {"pillow": Image.BILINEAR, "pillow_bicubic": Image.BICUBIC, "pillow_lanczos": Image.LANCZOS}
+FILTERS = {"simd_bilinear": Image.BILINEAR, "simd_bicubic": Image.BICUBIC, "simd_lanczos": Image.LANCZOS}
 
 
 @pytest.mark.parametrize("method", FILTERS)
@@ -24,5 +24,5 @@ def test_it_is_within_a_level_of_pillow_for_each_resize(method, sizes):
 
 def test_a_view_gives_what_its_copy_does():
     view = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8).swapaxes(0, 1)[::-1]
-    results = [banded.resize_to_planes(each, [(20, 70)], "pillow") for each in (view, view.copy())]
+    results = [banded.resize_to_planes(each, [(20, 70)], "simd_bilinear") for each in (view, view.copy())]
     np.testing.assert_array_equal(*results)
