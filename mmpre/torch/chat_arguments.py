@@ -122,5 +122,8 @@ def _as_packed(inputs: Tensors) -> dict[str, Any]:
     return {key: value for key, value in inputs.items() if key != "attention_mask"} | {
         "position_ids": positions.contiguous(),
         "use_cache": False,
-        "cu_seq_lens_q": edges, "cu_seq_lens_k": edges, "max_length_q": longest, "max_length_k": longest,
+        "cu_seq_lens_q": edges,
+        "cu_seq_lens_k": edges,
+        "max_length_q": longest,
+        "max_length_k": longest,
     }

@@ -6,13 +6,14 @@ import functools
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mmpre.errors import ConfigError, DataError
 from mmpre.media import images
+from mmpre.media.opener import open_clip
 from mmpre.ops.text.chat_templates import ChatTemplate, Message, Segment, text_part
 from mmpre.ops.text.placeholders import widen_placeholders
 from mmpre.ops.text.vocabularies import vocabulary_from
@@ -65,6 +66,30 @@ class Draft(NamedTuple):
 class _Opened(NamedTuple):
     files: Sequence[str]
     header: Size | Timeline
+
+
+def open_part(part: Mapping[str, Any], row: Row, fps: float) -> _Opened:
+    """Reads the header of a part of a message. Listed frames are taken to have this rate."""
+    if "image" in part:
+        return _Opened([row.images[part["image"]]], images.image_size(row.images[part["image"]]))
+    start, end = (part.get(name, math.nan) for name in ("start", "end"))
+    if math.isnan(start) and math.isnan(end):
+        start, end = row.start_seconds, row.end_seconds
+    if "video" in part:
+        return _Opened([row.videos[part["video"]]], frame_sampling.open_video(row.videos[part["video"]], start, end))
+    files = list(row.images[slice(*part["frames"])])
+    return _Opened(files, frame_sampling.open_frames(files, start, end, fps))
+
+
+def read_frames(planned: Planned) -> Iterator[np.ndarray]:
+    """Yields an image, or one frame at a time, so that memory does not grow with a video's length."""
+    if not planned.frames:
+        yield from map(images.read_image, planned.files)
+        return
+    clip = open_clip(planned.files[0], template=frame_sampling.FRAME_TEMPLATE, with_audio=False)
+    numbers, repeats = np.unique(planned.frames, return_counts=True)
+    for frame, count in zip(clip.frames(numbers), repeats.tolist(), strict=True):
+        yield from [frame] * count
 
 
 def encode_media(media: Sequence[Planned]) -> str:
@@ -122,7 +147,8 @@ class Planner:
             messages.pop()
         elif needs_answer and not self._inference and not any("loss" in message for message in messages):
             raise DataError("it has no answer to train on. Add one, or use the row with INFERENCE = True")
-        opened = [self._open(part, row) for each in messages for part in each["parts"] if not isinstance(part, str)]
+        parts = (part for message in messages for part in message["parts"])
+        opened = [open_part(part, row, self._sampling.fps) for part in parts if not isinstance(part, str)]
         has_video = any(isinstance(each.header, Timeline) for each in opened)
         template = self._video_template if has_video else self._template
         count = 1 + max(len(message.get("others", ())) for message in messages)
@@ -171,19 +197,6 @@ class Planner:
         ending = "" if self._inference else self._tokenizer.eos_token
         ids, is_trained = self._template.encode([Segment(self._template.escape(text) + ending, has_loss)])
         return Draft(ids, is_trained & (not self._inference), [])
-
-    def _open(self, part: Mapping[str, Any], row: Row) -> _Opened:
-        if "image" in part:
-            return _Opened([row.images[part["image"]]], images.image_size(row.images[part["image"]]))
-        start, end = (part.get(name, math.nan) for name in ("start", "end"))
-        if math.isnan(start) and math.isnan(end):
-            start, end = row.start_seconds, row.end_seconds
-        if "video" in part:
-            return _Opened(
-                [row.videos[part["video"]]], frame_sampling.open_video(row.videos[part["video"]], start, end)
-            )
-        files = list(row.images[slice(*part["frames"])])
-        return _Opened(files, frame_sampling.open_frames(files, start, end, self._sampling.fps))
 
     def _message(self, message: Mapping[str, Any], variant: int) -> Message:
         choices = [message["parts"], *message.get("others", ())]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
+from num2words import num2words
 
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import configurable
@@ -27,11 +28,6 @@ VIDEO_TEMPLATE = (
 _IMAGE, _EDGE = "<image>", "<fake_token_around_image>"
 _WHOLE = f"{_EDGE}<global-img>{_IMAGE}{_EDGE}"
 _LONGEST_EDGE = 4096
-_SMALL_NUMBERS = (
-    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"),
-    *("thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen"),
-)
-_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,7 +78,7 @@ class SmolVlm(ChatModel):
             raise DataError("it has a video, but the model takes only images. Remove the row, or use SmolVLM2")
         count, duration = len(seconds), datetime.timedelta(seconds=int(timeline.duration_seconds))
         frames = "".join(f"\nFrame from {int(each // 60):02}:{int(each % 60):02}:{_WHOLE}" for each in seconds)
-        text = f"You are provided the following series of {in_words(count)} frames from a {duration} [H:MM:SS] video."
+        text = f"You are provided the following series of {num2words(count)} frames from a {duration} [H:MM:SS] video."
         enlarged = _with_long_side(timeline.size, min(self.video_longest_edge, _LONGEST_EDGE))
         sizes, runs = [enlarged, (self.tile_size, self.tile_size)], [self.tile_tokens] * count
         return Visual("video", f"{text}\n{frames}\n\n", runs, sizes, (count, 1, 1), count, seconds)
@@ -126,17 +122,6 @@ def _at_most(size: Size) -> Size:
         return size
     other = max(1, int(side / (width / height) if width >= height else side * (width / height)))
     return (other, side) if width >= height else (side, other)
-
-
-def in_words(number: int) -> str:
-    """Spells a number in English, as num2words does below a million."""
-    if number < 20:
-        return _SMALL_NUMBERS[number]
-    if number < 100:
-        return _TENS[number // 10 - 2] + (f"-{in_words(number % 10)}" if number % 10 else "")
-    unit, name = (100, "hundred") if number < 1000 else (1000, "thousand")
-    many, rest = divmod(number, unit)
-    return f"{in_words(many)} {name}" + (f"{' and' if rest < 100 else ','} {in_words(rest)}" if rest else "")
 
 
 @configurable

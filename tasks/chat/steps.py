@@ -7,7 +7,7 @@ and `maximum_length`, an empty tensor whose first axis is as long as a sequence.
 import functools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gin
@@ -23,8 +23,6 @@ from mmpre.core.rejection import Rejection, error_of, reject
 from mmpre.core.setting_checks import check_counts, check_limit
 from mmpre.core.steps import Example, configurable, fingerprinted, step
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
-from mmpre.media import images
-from mmpre.media.opener import open_clip
 from mmpre.ops.image import pixels
 from mmpre.ops.text.vocabularies import KernelVocabulary, build_vocabulary
 from mmpre.preprocessors.descriptions import Settings
@@ -32,7 +30,7 @@ from mmpre.preprocessors.expectations import require_after, uint8_pixels
 
 from . import frame_sampling, qwen, smolvlm  # noqa: F401 (A kernel finds a model among those that are imported.)
 from .models import ChatModel, model_from
-from .planner import IGNORED_LABEL, ON_LONG, Planned, Row, decode_media, encode_media, media_token_ids, planner_from
+from .planner import IGNORED_LABEL, ON_LONG, Row, decode_media, encode_media, media_token_ids, planner_from, read_frames
 from .rows import read_media_chats
 
 steps.source(read_media_chats)
@@ -109,7 +107,7 @@ def lay_out_chat(
     specs = {key: tf.TensorSpec([None, *x.shape[1:]], x.dtype) for key, x in planner.no_features().items()}
     files = tf.concat([[example["path"]], example["more_paths"]], 0), example["videos"]
     row = example["chat"], *files, example["videos_start_seconds"], example["videos_end_seconds"]
-    choice = (seeds.uniform(seed) if training else 0.0), example.get(packers.LONGEST, False), training
+    choice = (seeds.uniform(seed) if training else 0.0), example.get("longest_option", False), training
     returns = [*specs.values(), _TEXT, _COUNT, _TEXT]
     *tokens, media, needed, error = _lay_out(description, error_of(example), *choice, *row, returns=returns)
     return {
@@ -184,7 +182,7 @@ def _decode(description: str, length: int, error: str, plans: np.ndarray) -> tup
         try:
             for height, width in planned.visual.sizes:
                 limits.check(planned.files[0], "frame_pixels", height * width, "the number of pixels once resized")
-            model.write(place, _frames(planned), planned.visual)
+            model.write(place, read_frames(planned), planned.visual)
         except MediaError as failure:  # A packed row keeps its tokens, so it must keep its units.
             place[...], failures[number] = 0, failures[number] or Rejection.from_error(failure).encode()
     for key, values in outputs.items():
@@ -192,17 +190,6 @@ def _decode(description: str, length: int, error: str, plans: np.ndarray) -> tup
     others = model.media_features([planned.visual for row in rows for planned in row], length)
     causes = np.array([failure.encode(errors="surrogateescape") for failure in failures], object)
     return *outputs.values(), *others.values(), np.array(list(filled.values()), np.int32), causes
-
-
-def _frames(planned: Planned) -> Iterator[np.ndarray]:
-    """Yields one at a time, so that memory does not grow with their number or with the video's length."""
-    if not planned.frames:
-        yield from map(images.read_image, planned.files)
-        return
-    clip = open_clip(planned.files[0], template=frame_sampling.FRAME_TEMPLATE, with_audio=False)
-    numbers, repeats = np.unique(planned.frames, return_counts=True)
-    for frame, count in zip(clip.frames(numbers), repeats.tolist(), strict=True):
-        yield from [frame] * count
 
 
 @step("tensor")

@@ -85,7 +85,7 @@ def compare(request: Request, checkpoint: Checkpoint, bad_lines: Collection[int]
     """Runs the evaluation steps and the installed processor on good rows from all over the split."""
     rows = request.member.rows
     recipe = Recipe.resolve(Config((), [request.config]), "test" if request.split == "test" else "validation")
-    recipe = dataclasses.replace(recipe, outputs=(*recipe.outputs, "*_frames"))  # Which frames of a video it took.
+    recipe = dataclasses.replace(recipe, outputs=(*recipe.outputs, "*_frames", "*_plan"))  # Which frames it took.
     good = np.flatnonzero(~np.isin(rows.lines, list(bad_lines)))
     chosen = good[np.linspace(0, len(good) - 1, min(_ROWS, len(good))).astype(int)]
     found = collections.defaultdict(list)
@@ -130,8 +130,8 @@ def difference(key: str, ours: np.ndarray | None, theirs: np.ndarray, info: Feat
         if info is None or info.modality not in ("image", "video"):
             if (ours[beyond] != padding).any():
                 return shapes
-        elif len(np.unique(ours[beyond])) > 3:  # Normalised padding has a value for each channel.
-            return shapes
+        elif ours.any(where=beyond) and len(np.unique(ours[beyond])) > 3:
+            return shapes  # Padding is zeros, or else has a value for each channel.
     gaps = np.abs(ours[shared].astype(np.float64) - theirs) if theirs.size else np.zeros(1)
     if info is not None and info.modality in ("image", "video"):
         levels = gaps * 255 * float(np.mean(1 if info.std is None else info.std))
