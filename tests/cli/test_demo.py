@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mmpre
+from mmpre import families
 from mmpre.cli.main import main
 from mmpre.jobs.demo import runner
 from tests.pages import Page
@@ -33,7 +34,8 @@ def test_it_exports_and_previews_every_family(first_run):
     assert batch["offset_seconds"].tolist() == [1.2, -0.6]
     page = Page(folder / "preview.html")
     sections = [section["id"] for section in page.find("section")]
-    assert sections == ["av_sync", "videomae", "refcoco", "kinetics", "molmo", "image_boxes"]
+    assert sections == [demo.recipe for demo in families.collect("demo", "DEMOS")]
+    assert {"av_sync", "videomae", "refcoco", "kinetics", "molmo", "image_text", "speech_recognition"} < {*sections}
     assert len(page.find("article")) == len(sections) and "Bad rows" not in page.text
     links = [value for _, each in page.elements for key, value in each.items() if key in ("src", "href", "poster")]
     assert {link[:1] if link.startswith("#") else link[:5] for link in links} == {"#", "data:"}

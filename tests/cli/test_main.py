@@ -8,7 +8,7 @@ from tests import toy
 def test_list_shows_every_recipe_with_its_summary(capsys):
     assert main(["list"]) == 0
     lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
-    assert list(lines) == list(catalog.built_in()) and len(lines) == 13
+    assert list(lines) == list(catalog.built_in()) and all(lines.values())
     assert "Synchformer" in lines["av_sync"]
 
 

@@ -94,7 +94,7 @@ def test_a_users_steps_are_listed_and_bad_rows_are_not_examples(profile, tmp_pat
     assert names == ["toy_draw", "toy_decode", "doubled_draw"]
 
 
-@pytest.mark.parametrize(("bad", "status", "text"), [([], 0, "examples per second"), ([0], 1, "Every row")])
+@pytest.mark.parametrize(("bad", "status", "text"), [([], 0, "examples per second"), ([0], 1, "1 of the last 1 rows")])
 def test_a_split_smaller_than_a_batch(tmp_path, capsys, bad, status, text):
     manifest = toy.write_manifest(tmp_path, 1, bad=bad)
     assert main(["profile", str(toy.write_recipe(tmp_path)), "--manifest", str(manifest), *QUICK]) == status

@@ -77,7 +77,7 @@ def test_sound_has_its_length_level_and_clicks(files):
 
 def test_images(files):
     for path, facts in files("image"):
-        pixels = media.read_image(path)
+        pixels = media.read_image(path, alpha="drop")  # As the recorded means were taken.
         assert pixels.shape == (*image_size(path), 3) == (facts["height"], facts["width"], 3), path
         assert pixels.mean(axis=(0, 1)) == pytest.approx(facts["mean_rgb"], abs=2), path
         if difference := facts.get("mean_abs_diff_to_Landscape_1"):

@@ -63,7 +63,7 @@ def test_evaluation_carries_the_true_mask_and_counts_each_sentence_once(folder):
 
 
 def test_a_tokenizer_that_cannot_be_loaded_stops_the_build(folder):
-    with pytest.raises(mmpre.ConfigError, match=r"Cannot load CLIP's tokenizer from .*absent: no such file"):
+    with pytest.raises(mmpre.ConfigError, match=r"Cannot load CLIP's tokenizer from .*absent: there is no such file"):
         load(folder, "train", bindings=[f"TOKENIZER='clip-{folder}/absent'"])
 
 

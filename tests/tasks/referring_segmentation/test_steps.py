@@ -61,6 +61,7 @@ def image(tmp_path):
     Image.fromarray(levels).save(tmp_path / "image.jpg", exif=exif, quality=100)
     Image.fromarray(levels[..., 0] // 255).save(tmp_path / "mask.png")
     Image.fromarray(levels[..., 0].T).save(tmp_path / "turned.png")
+    Image.fromarray(levels[:, :30, 0]).save(tmp_path / "narrow.png")
     return str(tmp_path / "image.jpg")
 
 
@@ -74,13 +75,21 @@ def test_image_and_mask_stay_together_whatever_exif_says(image, tmp_path):
     np.testing.assert_array_equal(coco_masks.decode_rle(evaluated["mask_rle"].numpy()), from_file["mask"][10:30])
 
 
+def test_a_mask_that_fits_only_the_upright_image_turns_it(image, tmp_path):
+    row = {"path": image, "mask": str(tmp_path / "turned.png")}
+    upright = steps.decode_letterboxed(row, size=40)
+    np.testing.assert_array_equal(upright["mask"], upright["image"].numpy()[..., 0] > 200)
+    assert upright["mask"].numpy()[:20, 10:30].all()
+    assert b"turned.png is for 20x40" in steps.decode_letterboxed(row, size=40, orient=False)["error"].numpy()
+
+
 @pytest.mark.parametrize("split", ["train", "test"])
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"mask": "turned.png"}, "turned.png is for 20x40"),
+        ({"mask": "narrow.png"}, "narrow.png is for 30x20"),
         ({"mask": "absent.png"}, "absent.png"),
-        ({"height": 40, "width": 20}, "its annotation is for 20x40"),
+        ({"height": 40, "width": 30}, "its annotation is for 30x40"),
         ({"segmentation": '{"size": [20, 40], "counts": [1]}'}, "do not add up"),
     ],
 )
