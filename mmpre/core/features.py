@@ -33,7 +33,7 @@ class FeatureInfo:
         mean: What was subtracted to normalise it, one number or one for each channel. Pixels count in 0..1.
         std: What it was then divided by.
         rate: Frames, samples or spectra per second.
-        vocabulary: The seqio Vocabulary of its token ids, or a function that loads it. See `load_vocabulary`.
+        vocabulary: The seqio Vocabulary of its token ids, or a function that loads it.
         mask: The feature that is true, or 1, where this one is not padding.
         permutation: The einops pattern by which its axes were moved away from `layout`.
         column: The column that names the file which it is decoded from.

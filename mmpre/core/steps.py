@@ -115,7 +115,7 @@ def step(
 
     Args:
         stage: Where in a recipe it may stand.
-            "plan": draws what to decode, from the row and the file's header.
+            "plan": chooses what to decode, from the row and the file's header.
             "pack": takes a finite dataset, one window of planned good examples, and returns a dataset of merged plans.
                 Each keeps the `id`, `row`, `seed`, `error` and any `member` of one of its examples. A later step that
                 loses one example of several may keep the rest, and list the causes in `dropped`, string [n].

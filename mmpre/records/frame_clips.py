@@ -61,7 +61,7 @@ class FrameClip:
     def audio_length(self, rate: int) -> int:
         """See `Clip.audio_length`."""
         if self.info.has_audio and rate != self._entry["rate"]:
-            raise ConfigError(f"The cache has no sound at {rate} Hz. Write it again with this recipe.")
+            raise ConfigError(f"The cache has no audio at {rate} Hz. Write it again with this recipe.")
         return self._entry["audio_length"]
 
     def audio(self, rate: int, start: int = 0, count: int | None = None) -> np.ndarray:

@@ -66,7 +66,7 @@ def read_clips(
     """Reads one split of a list of videos or frame folders.
 
     Args:
-        manifest: A general form, a `path label` or `folder count label` list, or a published list.
+        manifest: A general format, a `path label` or `folder count label` list, or a published list.
         split: The split to keep, if the manifest has a `split` column.
         root: What relative paths are joined to; by default the manifest's folder.
         labels: A class list: a file, or the names in order. Without one, text labels are numbered in sorted order.

@@ -195,7 +195,7 @@ def read_instances(
     """Reads a COCO instances file: a row for each image, with objects or not.
 
     Args:
-        manifest: The COCO file. A general form, such as a folder, gives images without objects, for inference.
+        manifest: The COCO file. A general format, such as a folder, gives images without objects, for inference.
         split: The split to keep, if the manifest has splits. A COCO file has none.
         root: The folder of the images. By default it is looked for where COCO's layout has it.
         labels: A class list that numbers the categories by name. By default a label is its category id's rank.

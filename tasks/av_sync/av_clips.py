@@ -62,7 +62,7 @@ def read_av_clips(
     """Reads one split of a list of clips with audio.
 
     Args:
-        manifest: A general form, a list of clip ids, a fixed-offset file, `vggsound.csv` or `audioset.csv`.
+        manifest: A general format, a list of clip ids, a fixed-offset file, `vggsound.csv` or `audioset.csv`.
         split: The split to keep, if the manifest has splits.
         root: What relative paths are joined to; by default the manifest's folder.
         labels: A class list, such as `audioset_labels.csv`. Without one, text labels are numbered in sorted order.

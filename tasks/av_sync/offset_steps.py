@@ -243,7 +243,7 @@ def _has_fixed_offset(example: Example, *, use: bool) -> tuple[Example, tf.Tenso
     if not use:
         return example, tf.constant(False)
     has_offset, has_start = (~tf.math.is_nan(_column(example, name)) for name in ("offset_sec", "vstart_sec"))
-    message = "it has only one of offset_sec and vstart_sec. Give both, or neither to have them drawn."
+    message = "it has only one of offset_sec and vstart_sec. Give both, or neither to have them sampled."
     return reject(example, has_offset ^ has_start, message, kind="bad_offset"), has_offset & has_start
 
 

@@ -48,7 +48,7 @@ def plan_segments(
         count: Segments. None gives all that fit, and needs an earlier step to have fixed the clip's length.
         stride: From one segment to the next, in segments. It must come to a whole number of frames.
         random: Whether the run starts at a random frame, rather than lying in the middle. By default, in training.
-        jitter_seconds: In training, the largest shift of the audio. All segments share one draw.
+        jitter_seconds: In training, the largest shift of the audio. All segments share it.
         fps: The plan's frame rate.
         sample_rate: The plan's sample rate.
     """

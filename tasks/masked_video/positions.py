@@ -27,7 +27,7 @@ def positions_from_cells(cells: Any, *, width: Any) -> tf.Tensor:
 
 
 def sample_positions(weights: Any, seed: Any, *, size: tuple[int, int]) -> tf.Tensor:
-    """Draws cells with replacement, by `position_probabilities`.
+    """Samples cells with replacement, in proportion to `weights`.
 
     Args:
         weights: [1, H, W] for all rows, or [n, H, W] with a map for each.

@@ -51,7 +51,7 @@ def sample_context_and_target(
         gap: The time from the last context frame to the first target, or its bounds (low, high).
         unit: Of `step` and `gap`: "ms" or "frames".
         first_frame: No earlier frame is used.
-        random_step: In training, draw the step from 1 frame up to `step`.
+        random_step: In training, samples the step from 1 frame up to `step`.
     """
     check_choice("unit", unit, ("ms", "frames"))
     check_counts(context_frames=context_frames, target_frames=target_frames)
@@ -103,9 +103,9 @@ def crop_multiscale(
         example: A probed clip.
         seed: The step's seed.
         training: Decides the default `crop`.
-        size: The final side. A drawn side within 2 pixels of it becomes it.
+        size: The final side. A sampled side within 2 pixels of it becomes it.
         scales: The sides on offer, as shares of the short side.
-        crop: "multiscale" (training's default) draws a box, "center" (evaluation's) takes the largest central square,
+        crop: "multiscale" (training's default) samples a box, "center" (evaluation's) takes the largest central square,
             and "none" keeps the whole frame.
     """
     crop = crop or ("multiscale" if training else "center")
@@ -159,11 +159,11 @@ def mask_patches(
         example: Its `video` is uint8 [T, H, W, 3], and is left as it is.
         seed: The step's seed.
         kind: "tube", "random", "tube_row", "random_row" or "factored".
-        ratio: The share to hide, or "magvit" or "maskvit" to draw it.
+        ratio: The share to hide, or "magvit" or "maskvit" to sample it.
         tubelet: Frames per token.
         patch: A token's side in pixels, or (height, width).
         masked_frames: For "factored": how many of the last frames of tokens are masked. By default, `tubelet`.
-        hide_more: Draw the number to hide, from what the ratio gives up to all.
+        hide_more: Samples the number to hide, from what the ratio gives up to all.
         standardize: Give each channel of each target mean 0 and deviation 1. Otherwise targets are in [0, 1].
     """
     check_counts(tubelet=tubelet)

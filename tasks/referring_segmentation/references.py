@@ -39,11 +39,11 @@ def read_referring(
     """Reads one split of a referring segmentation data set.
 
     Args:
-        manifest: RefCOCO's `refs(unc).p` or the like; a prepared JSON list; or a general form with `path`, `sentence`
+        manifest: RefCOCO's `refs(unc).p` or the like; a prepared JSON list; or a general format with `path`, `sentence`
             (one or a list), and `mask` (a file) or `segmentation` (as in COCO).
         split: The split to keep, if the manifest has splits.
         root: What relative paths are joined to; by default the manifest's folder, or where RefCOCO's layout has images.
-        labels: A class list for a general form's text labels.
+        labels: A class list for a general format's text labels.
         columns: The manifest's names for them.
         test_split: Which rows the split "test" means: "testA", "testB", "testC", or "test" for all of them.
         instances: The COCO file that refs point into; by default `instances.json` beside them.

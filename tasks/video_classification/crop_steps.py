@@ -39,7 +39,7 @@ def repeated_frames(example: Example, key: str) -> tf.Tensor:
 
 @step("plan", only="training")
 def repeat_clip(example: Example, *, repeats: int = 2, key: str = "video") -> Example:
-    """Plans repeated augmentation: later steps draw for each of `repeats` clips, which share their decoded frames."""
+    """Plans repeated augmentation: later steps sample for each of `repeats` clips, which share their decoded frames."""
     check_counts(repeats=repeats)
     check_limit("example_frames", repeats, "the number of repeats")
     return VideoPlan(example, key).repeat(repeats)
@@ -73,7 +73,7 @@ def jitter_short_side(
         seed: Supplied.
         size: The crop: one side, or (height, width).
         short_side: The least and the greatest.
-        inverse: Draws uniformly in 1 / side.
+        inverse: Samples uniformly in 1 / side.
         position: 0, 1 or 2 crops at the start, middle or end of the long side, and None at random.
         key: The video.
     """

@@ -39,7 +39,7 @@ def erase_rectangles(
         probability: That a clip has anything erased.
         mode: The fill: "const" is 0; "rand" is normal noise for each frame and channel, and "pixel" for each element.
         count: The most rectangles.
-        cube: Whether a rectangle runs through all frames. If not, each frame makes all draws for itself.
+        cube: Whether a rectangle runs through all frames. If not, each frame samples its own.
         area: The least and the greatest share of the frame, for all rectangles together.
         ratio: The least and the greatest height / width.
         layout: That of `finish_crops`.

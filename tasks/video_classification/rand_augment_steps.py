@@ -23,7 +23,7 @@ def rand_augment_frames(
     whole_frames: bool = False,
     key: str = "video",
 ) -> Example:
-    """Runs RandAugment on `video`, with draws of its own for each planned repeat.
+    """Runs RandAugment on `video`, sampled anew for each planned repeat.
 
     The string is "rand", followed by any of these fields, each after a "-":
     - m7: the magnitude, from 0 to 10. By default 10.

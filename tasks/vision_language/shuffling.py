@@ -20,7 +20,7 @@ def stateless_permutation(count: Any, seed: Any) -> tf.Tensor:
 
 
 def sample_patches(mask: Any, count: int, real_seed: Any, padding_seed: Any) -> tf.Tensor:
-    """Draws `count` distinct int32 indices into `mask` [N]: of its nonzero entries first, then of the others.
+    """Samples `count` distinct int32 indices into `mask` [N]: of its nonzero entries first, then of the others.
 
     Raises:
         tf.errors.InvalidArgumentError: The mask has fewer than `count` entries.
@@ -32,6 +32,6 @@ def sample_patches(mask: Any, count: int, real_seed: Any, padding_seed: Any) -> 
 
 
 def apply_with_random_selector(value: Any, function: Callable[[Any, int], Any], count: int, seed: Any) -> Any:
-    """Returns `function(value, k)` for a Python int k drawn uniformly from 0..count-1. Only that branch runs."""
+    """Returns `function(value, k)` for a Python int k sampled uniformly from 0..count-1. Only that branch runs."""
     branches = [functools.partial(function, value, case) for case in range(count)]
     return tf.switch_case(seeds.integer(seed, 0, count - 1), branches)

@@ -18,6 +18,10 @@ def test_the_page_is_current():
     assert reference.PATH.read_text(encoding="utf-8") == reference.page(), "Run tools/write-reference."
 
 
+def test_everything_has_a_meaning():
+    assert reference.unexplained() == []
+
+
 def test_every_listed_macro_is_used():
     used = "".join(path.read_text(encoding="utf-8") for path in catalog.FOLDER.rglob("*.gin"))
     _, *entries = docstrings.section(mmpre.recipes, "Macros")  # The first names the data, in any recipe.

@@ -17,6 +17,7 @@ from mmpre import catalog, limits
 from mmpre.cli.main import COMMANDS
 from mmpre.core.steps import BUILT_IN, STAGES, SUPPLIED
 from mmpre.pipeline.config import Config
+from mmpre.tasks.vision_language.molmo.crop_layout import CropLayout
 from tools.manual import docstrings
 from tools.manual.docstrings import Parameter, section, summary
 
@@ -48,6 +49,8 @@ MEMBERS = {
 PRIVATE = {"as_finish_video", "recipe_packs", "fit_sequence.packs", "resize_and_pad.draws"}
 _SUPPLIED = {*SUPPLIED, "dataset", "manifest", "root", "labels", "sequence_length"}
 _JOBS = ("export", "cache")
+# These pass their settings on.
+_DESCRIBED_BY = {"crop_layout": CropLayout, "molmo_tokenizer": mmpre.ops.build_vocabulary}
 
 _INTRODUCTION = """\
 <!-- Written by tools/write-reference. Edit the docstrings, not this page. -->
@@ -113,6 +116,7 @@ def _signature(name: str, function: Any, listed: set[str]) -> str:
             stars = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}.get(kind.name, "")
             words.append(stars + (each.name if each.name in listed else each.binding))
     is_shortened = any(kinds[each].kind == inspect.Parameter.KEYWORD_ONLY for each in listed)
+    words = [word for word in words if not (is_shortened and word.startswith("**"))]
     return f"({', '.join(words + ['...'] * is_shortened)})"
 
 
@@ -220,6 +224,9 @@ def _gin_names() -> dict[str, Any]:
 
 def _settings(name: str) -> list[Parameter]:
     found = docstrings.parameters(BUILT_IN[name])
+    if described := _DESCRIBED_BY.get(name):
+        meanings = section(described, "Args") | section(described, "Attributes")
+        found = [dataclasses.replace(each, meaning=meanings.get(each.name, "")) for each in found]
     return [each for each in found if each.name not in _SUPPLIED and f"{name}.{each.name}" not in PRIVATE]
 
 
@@ -232,7 +239,8 @@ def _is_common(setting: Parameter) -> bool:
 def _steps() -> Iterator[str]:
     yield "## Steps"
     yield (
-        "Bind a setting as `name.setting = value`. Where no type is shown, it is that of the default. "
+        "Bind a setting as `name.setting = value`. A recipe may override its default, as `mmpre show` tells. "
+        "Where no type is shown, it is that of the default. "
         "These settings mean the same wherever they stand in brackets:"
     )
     yield _typed_list(mmpre.preprocessors, "Common settings")

@@ -41,6 +41,6 @@ def finish_image(
     layout: str = "chw",
     key: str = "image",
 ) -> Finish:
-    """Gives a uint8 image [H, W, 3] its final form: (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
+    """Gives a uint8 image [H, W, 3] its final values, (x / 255 - mean) / std, in the layout "chw" or "hwc"."""
     check_choice("layout", layout, ("chw", "hwc"))
     return checked_finish(example, key, mean, std, dtype, layout)

@@ -114,7 +114,7 @@ def finish_video(
     layout: str = "cthw",
     key: str = "video",
 ) -> Finish:
-    """Gives a video its final form: (x / 255 - mean) / std, with its last four axes in the order of `layout`.
+    """Gives a video its final values, (x / 255 - mean) / std, with its last four axes in the order of `layout`.
 
     If segments are planned, the frames are also cut into those. Among a recipe's last tensor steps this costs no copy
     of its own, and allows `compact=True`.

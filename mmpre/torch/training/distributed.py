@@ -123,7 +123,7 @@ def gather_objects(value: Any) -> list[Any]:
 
 
 def shared_seed(seed: int | None = None) -> int:
-    """Returns `seed`, or if that is None a number below 2**31 that rank 0 draws for all ranks."""
+    """Returns `seed`, or if that is None a number below 2**31 that rank 0 samples for all ranks."""
     return gather_objects(secrets.randbelow(2**31))[0] if seed is None else seed
 
 

@@ -17,7 +17,7 @@ def unpatchify(
     tubelet: int = 1,
     mask: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Puts tokens back together as pictures, in the same dtype.
+    """Puts tokens back together as images or video, in the same dtype.
 
     Args:
         tokens: [B, L, tubelet * p * q * C]. Tokens run over time, row and column; their values over frame, row, column

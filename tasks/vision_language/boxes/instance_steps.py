@@ -99,7 +99,7 @@ def place_objects(example: Example, *, max_objects: int = 100, crowds: str = "ke
     returns = [tf.TensorSpec([None, 4], tf.float32), tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.bool)]
     fractions, labels, is_crowd = _read_objects(error_of(example), example["objects"], info[3:5], returns=returns)
     wanted = tf.where(~is_crowd | (crowds == "keep"))[:, 0]
-    message = "it has {} objects, but there is room for {}. Raise MAX_OBJECTS."
+    message = "it has {} objects, but the maximum is {}. Raise MAX_OBJECTS."
     example = reject(example, tf.size(wanted) > max_objects, message, tf.size(wanted), max_objects, kind="too_large")
     placed = padded_resize.place_boxes(fractions, info, example["scale"], size)
     kept = tf.cast(tf.gather(wanted, coordinates.non_empty_box_indices(tf.gather(placed, wanted))), tf.int32)

@@ -15,7 +15,7 @@ def add_subsegment_ids(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def trim_and_pad_dataset(dataset: tf.data.Dataset, lengths: Mapping[str, int | Sequence[int]]) -> tf.data.Dataset:
-    """Applies `sequences.trim_and_pad` to the features named in `lengths`. Others pass through."""
+    """Cuts or pads the features named in `lengths`. Others pass through."""
 
     def fit(example: Example) -> Example:
         return {key: sequences.trim_and_pad(x, lengths[key]) if key in lengths else x for key, x in example.items()}

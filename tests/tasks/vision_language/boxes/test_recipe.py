@@ -72,7 +72,7 @@ def test_crowds_can_be_dropped(tmp_path):
 
 
 def test_too_many_objects_are_not_dropped_in_silence(tmp_path):
-    with pytest.raises(mmpre.DataError, match=r"a\.png: it has 3 objects, but there is room for 2\. Raise MAX_OBJECTS"):
+    with pytest.raises(mmpre.DataError, match=r"a\.png: it has 3 objects, but the maximum is 2\. Raise MAX_OBJECTS"):
         list(load(write_coco(tmp_path), "MAX_OBJECTS = 2", batch_size=1))
 
 
