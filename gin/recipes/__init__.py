@@ -2,7 +2,7 @@
 
 Macros:
     MANIFEST, ROOT, LABELS, KEEP (any): In any recipe, they stand in for these arguments of `mmpre.load`.
-    MEAN, STD (float|list[float]): The normalisation of pixels from 0 to 1.
+    MEAN, STD (float|list[float]): The normalisation of pixels from 0 to 1, or of a log-mel spectrogram.
     SHORT_SIDE (int): A frame's short side before the crop.
     RESIZE (step): `@resize_short_side`, or `@resize_frames` to ignore the aspect ratio.
     SIZE (int|list[int]): What `RESIZE` resizes to.
@@ -18,6 +18,11 @@ Macros:
     SEGMENT_STRIDE (float): From one segment to the next, in segments.
     AUDIO_EFFECT_PROBABILITY (float): Of each of reverb, double volume, pitch shift, low-pass and noise.
     TOKENIZER (str): A name that `mmpre.ops.build_vocabulary` takes.
+    SECONDS (float): The length that audio is padded or cropped to. With a transcript, longer audio is a bad row.
+    NUM_BANDS (int): Mel bands in a spectrogram.
+    LANGUAGE, TASK (str): Whisper's language, for rows that name none; "transcribe" or "translate".
+    ALLOW_EMPTY (bool): Whether an empty transcript means that nothing is said.
+    ON_UNKNOWN (str): For a character outside the alphabet, "reject" the row or write the unknown "token".
     SEQUENCE_LENGTH (int): Tokens in a sequence.
     MAX_IMAGES, MAX_OBJECTS (int): The most images, or objects, in an example.
     INFERENCE (bool): Leaves out the last answer.

@@ -120,6 +120,7 @@ def call_here(name: str, function: Callable[..., Any], *arguments: Any, returns:
     """
     dtypes = [spec.dtype for spec in returns]
     outputs = tf.numpy_function(functools.partial(_run, name, function), arguments, dtypes, stateful=False)
+    outputs = tf.nest.flatten(outputs)  # Eagerly, a single result comes without its list.
     return [tf.ensure_shape(output, spec.shape) for output, spec in zip(outputs, returns, strict=True)]
 
 

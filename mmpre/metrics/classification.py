@@ -102,14 +102,29 @@ class MultiViewAccuracy(NamedScores):
 def accuracy(targets: Sequence[int], scores: Any) -> dict[str, float]:
     """`MultiViewAccuracy` as a seqio metric function. `scores` are each example's logits.
 
-    With multi-hot labels it gives `top1`, the share of videos whose best class is one of theirs. With real-valued
-    targets it gives `mse`.
+    With multi-hot labels it gives `top1`, the share of examples whose best class is one of theirs, and `mAP`, the mean
+    average precision of the classes that occur. With real-valued targets it gives `mse`. Unlabelled rows do not count.
     """
     labels, outputs = np.asarray(targets), np.asarray(scores, np.float64)
-    if labels.dtype.kind == "f" and labels.ndim == 2 and np.isin(labels, (0, 1)).all():
-        best = outputs.reshape(len(labels), -1, labels.shape[1]).mean(axis=1).argmax(axis=1)
-        return {"top1": 100 * float(labels[np.arange(len(labels)), best].mean())}
-    if labels.dtype.kind == "f":
-        means = outputs.reshape(len(labels), -1, labels[0].size).mean(axis=1)
-        return {"mse": float(np.square(means - labels.reshape(means.shape)).mean())}
-    return MultiViewAccuracy.from_model_output(scores, label=targets, row=np.arange(len(targets))).compute()
+    if labels.dtype.kind != "f":
+        return MultiViewAccuracy.from_model_output(scores, label=targets, row=np.arange(len(targets))).compute()
+    rows = labels.reshape(len(labels), -1)
+    means = outputs.reshape(len(rows), -1, rows.shape[1]).mean(axis=1)
+    labelled = (rows != -1).any(axis=1)
+    if labels.ndim == 2 and np.isin(rows[labelled], (0, 1)).all():
+        flags, means = rows[labelled] > 0, means[labelled]
+        precisions = [_average_precision(*pair) for pair in zip(flags.T, means.T, strict=True) if pair[0].any()]
+        hits = flags[np.arange(len(flags)), means.argmax(axis=1)]
+        return {"top1": 100 * _mean(hits), "mAP": 100 * _mean(precisions)}
+    return {"mse": _mean(np.square(means - rows)[~np.isnan(rows)])}
+
+
+def _mean(values: Any) -> float:
+    return float(np.mean(values)) if len(values) else float("nan")
+
+
+def _average_precision(flags: np.ndarray, scores: np.ndarray) -> float:
+    """Returns the mean precision at each positive's score, so equal scores share a rank, as in scikit-learn."""
+    own = np.sort(scores[flags])
+    at_least_as_high = len(scores) - np.searchsorted(np.sort(scores), own)
+    return float(np.mean((len(own) - np.searchsorted(own, own)) / at_least_as_high))

@@ -71,8 +71,8 @@ class Alphabet(seqio.Vocabulary):
         return max(self._texts) + 1
 
     def normalize(self, text: str) -> str:
-        """Returns the text in the case that the alphabet has, without the punctuation that it lacks."""
-        parts = self._longer.split(text)
+        """Returns the text with the case and the accents' form that the alphabet has, without the punctuation that it lacks."""
+        parts = self._longer.split(unicodedata.normalize("NFC", text))
         parts[::2] = ("".join(map(self._spelling, part)) for part in parts[::2])
         return " ".join("".join(parts).split())
 
@@ -80,7 +80,8 @@ class Alphabet(seqio.Vocabulary):
         if character.isspace():
             return " "
         others = ["'"] if character in _APOSTROPHES else [character.upper(), character.lower()]
-        for spelling in (character, *others):
+        forms = (unicodedata.normalize(form, each) for form in ("NFC", "NFD") for each in (character, *others))
+        for spelling in (character, *forms):
             if all(each in self._ids for each in spelling):
                 return spelling
         if not unicodedata.category(character).startswith("P") or character in _SPOKEN_PUNCTUATION:

@@ -154,7 +154,10 @@ def _reference(checkpoint: Checkpoint) -> Reference:
 
     def run(row: ParityRow) -> dict[str, Any]:
         rate = extractor.sampling_rate
-        made = {key: values[0] for key, values in extractor(_samples(row, rate), sampling_rate=rate).items()}
+        # Unless the call asks for it, Whisper's mask counts samples, and its model takes frames.
+        masked = extractor.return_attention_mask
+        batch = extractor(_samples(row, rate), sampling_rate=rate, return_attention_mask=masked)
+        made = {key: values[0] for key, values in batch.items()}
         text = row.cells.get("transcript_text")
         return made | ({"labels": labels(row, text)} if text and row.macro("TOKENIZER") == checkpoint.name else {})
 

@@ -7,6 +7,7 @@ import pytest
 
 from mmpre.errors import ConfigError
 from mmpre.metrics import MultiViewAccuracy
+from mmpre.metrics.classification import accuracy
 
 score = MultiViewAccuracy.from_model_output
 
@@ -76,3 +77,11 @@ def test_logits_that_do_not_fit_are_refused():
         score(np.zeros((12, 5)), label=[0, 1], row=[0, 1])
     with pytest.raises(ConfigError, match="label is 7, but the logits have only 5"):
         score(np.zeros((1, 5)), label=[7], row=[0])
+
+
+def test_mean_average_precision_with_ties_an_unused_class_and_unlabelled_rows():
+    rng = np.random.RandomState(0)
+    labels, logits = (rng.rand(60, 5) < [0.1, 0.3, 0.5, 0.9, 0]).astype(np.float32), rng.randint(-3, 4, (60, 5))
+    found = accuracy([*labels, np.full(5, -1.0)], [*logits, np.zeros(5)])
+    assert found["mAP"] == pytest.approx(41.7736, abs=1e-3)  # From torchmetrics, on the first four classes.
+    assert accuracy([0.5, np.nan], [[1.5], [0.0]]) == {"mse": 1}

@@ -56,6 +56,12 @@ def _samples(row: Mapping[str, Any]) -> np.ndarray:
     return samples[first:][: round(row.get("duration", 30) * _RATE)]
 
 
+def features(extractor: Any, samples: np.ndarray) -> dict[str, Any]:
+    """Unless the call asks for it, Whisper's mask counts samples, and its model takes frames."""
+    batch = extractor(samples, sampling_rate=_RATE, return_attention_mask=extractor.return_attention_mask)
+    return {key: value[0] for key, value in batch.items()}
+
+
 def _case(
     name: str, source: str | Path, rows: list[dict[str, Any]], bindings: tuple[str, ...] = (), **text: Any
 ) -> Case:
@@ -64,7 +70,7 @@ def _case(
     tokenizer = functools.cache(functools.partial(transformers.AutoTokenizer.from_pretrained, source))
 
     def expected(row: Mapping[str, Any]) -> dict[str, Any]:
-        made = {key: value[0] for key, value in extractor()(_samples(row), sampling_rate=_RATE).items()}
+        made = features(extractor(), _samples(row))
         if "text" in row:
             language = {"language": row["language"], "task": "transcribe"} if row.get("language") else {}
             has_start = "input_features" in made

@@ -63,5 +63,5 @@ def test_predictions_are_decoded_and_postprocessed(captions, global_gin):
 def test_the_families_other_scores():
     logits = np.eye(8)[[3, 4, 7]]
     assert offset_accuracy([3, 3, 6], logits) == pytest.approx({"top1": 100 / 3, "top5": 200 / 3, "top1_within_1": 100})
-    assert accuracy([[1.0, 1.0, 0.0], [1.0, 0.0, 0.0]], np.eye(3)[[1, 1]]) == {"top1": 50}
+    assert accuracy([[1.0, 1.0, 0.0], [1.0, 0.0, 0.0]], np.eye(3)[[1, 1]]) == {"top1": 50, "mAP": 75}
     assert accuracy([0.5, 2.0], [[0.5], [0.0]]) == {"mse": 2}
