@@ -71,7 +71,7 @@ class Alphabet(seqio.Vocabulary):
         return max(self._texts) + 1
 
     def normalize(self, text: str) -> str:
-        """Returns the text with the case and the accents' form that the alphabet has, without the punctuation that it lacks."""
+        """Returns the text in the alphabet's case and Unicode form, without the punctuation that it lacks."""
         parts = self._longer.split(unicodedata.normalize("NFC", text))
         parts[::2] = ("".join(map(self._spelling, part)) for part in parts[::2])
         return " ".join("".join(parts).split())

@@ -4,8 +4,9 @@ Lossy decoders carry state from packet to packet, such as the generator of AAC's
 equals the same slice of the whole, bit for bit, decoding always starts afresh at the same few packets.
 """
 
+import contextlib
 import functools
-import gc
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,16 +17,23 @@ import numpy as np
 from mmpre import limits
 from mmpre.core import buffers
 from mmpre.errors import MediaError
+from mmpre.media.audio import resampler
 from mmpre.media.blobs import Blob
 from mmpre.media.clips import corrupt
 from mmpre.media.containers.ffmpeg import Budget
-from mmpre.media.containers.packets import PacketReader, new_decoder
+from mmpre.media.containers.packets import PacketReader, new_decoder, packet_of
 from mmpre.media.index import Audio
 
 _BLOCK_PACKETS = 512
 _WARM_UP_PACKETS = 24  # Enough for MP3's bit reservoir, and for Opus to settle.
-_PIECE_SAMPLES = 1 << 15  # Audio is mixed and resampled in pieces that stay in the processor's cache.
-_FILTER_REACH = 32  # Twice what the resampler looks to each side, in samples of the lower rate.
+_PIECE_SAMPLES = 1 << 16  # Audio is mixed in pieces that stay in the processor's cache.
+# The decoders that take many packets as one, and what parts those: a damaged MP3 frame reads the zeros after its end.
+_JOINTS = {"mp3": bytes(16), "flac": b""}
+_MOST_JOINED_BYTES = 1 << 24
+_SAMPLE_TYPES = {
+    name: np.dtype(kind)
+    for name, kind in {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}.items()
+}
 
 
 def length_at(audio: Audio, rate: int) -> int:
@@ -49,9 +57,9 @@ def window_at(
     # Starting where the two rates' samples coincide gives every window the same filter phases.
     common = math.gcd(rate, own_rate)
     period, own_period = rate // common, own_rate // common
-    reach = _FILTER_REACH * -(-rate // own_rate)
+    reach = resampler.REACH * -(-rate // own_rate)
     first, last = (start - reach) // period, -(-(start + count + reach) // period)
-    resampled = _resample(decode(first * own_period, last * own_period), own_rate, rate)
+    resampled = resampler.resample(decode(first * own_period, last * own_period), own_rate, rate)
     window = resampled[start - first * period :][:count]
     window[: max(0, -start)] = 0
     window[max(0, length - start) :] = 0
@@ -82,24 +90,63 @@ def _decode(blob: Blob, audio: Audio, start: int, stop: int) -> np.ndarray:
     if audio.kept and not audio.kept[0] <= low <= high <= audio.kept[1]:
         raise MediaError(blob.name, "keeps only a time range, and audio outside it was asked for.", "out_of_range")
     budget = Budget(blob.name)
-    with PacketReader(blob, audio.track) as reader:
+    with PacketReader(blob, audio.track) as reader, np.errstate(all="ignore"):  # Damaged floats are reported below.
         for run in plan_runs(audio, low, high):
             budget.check()
-            for position, frame in _stretches(blob, audio, reader, *run):
-                samples = _mono(frame)
-                left, right = max(position, low), min(position + len(samples), high)
+            stretches = _joined_stretches if _can_join(audio, *run[1:]) else _stretches
+            for position, frame in stretches(blob, audio, reader, *run):
+                left, right = max(position, low), min(position + frame.samples, high)
                 if left < right:
-                    window[left - start : right - start] = samples[left - position : right - position]
+                    _mix(frame, left - position, window[left - start : right - start])
     if not np.isfinite(window).all():
         raise corrupt(blob.name, "its audio holds samples that are not numbers")
     return window
+
+
+def _decoder(blob: Blob, audio: Audio) -> Callable[[av.Packet], list[Any]]:
+    return new_decoder(blob, audio.track, flags2="+skip_manual", err_detect="crccheck+explode").decode
+
+
+def _can_join(audio: Audio, start: int, stop: int) -> bool:
+    """Says whether these packets follow each other, both in the file and in time."""
+    if audio.codec not in _JOINTS or len(audio.track.stamps):
+        return False
+    sizes, counts = audio.track.sizes[start:stop], audio.counts[start:stop]
+    in_file = np.array_equal(np.diff(audio.track.offsets[start:stop]), sizes[:-1])
+    in_time = np.array_equal(np.diff(audio.starts[start:stop]), counts[:-1])
+    return bool(in_file and in_time and counts.all() and sizes.sum() <= _MOST_JOINED_BYTES)
+
+
+def _joined_stretches(
+    blob: Blob, audio: Audio, reader: PacketReader, start: int, kept: int, stop: int
+) -> Iterator[tuple[int, Any]]:
+    """As `_stretches`, without Python's cost for each packet. At anything irregular, it leaves the whole run to that."""
+    decode, fifo, counts = _decoder(blob, audio), av.AudioFifo(), audio.counts[kept:stop].tolist()
+    for packet in reader.read(start, kept) if start < kept else ():
+        with contextlib.suppress(av.FFmpegError):
+            decode(packet)
+    bounds = [0, *itertools.accumulate(audio.track.sizes[kept:stop].tolist())]
+    data = blob.read(int(audio.track.offsets[kept]), bounds[-1])
+    step = max(1, _PIECE_SAMPLES // counts[0])
+    for first in range(0, len(counts), step):
+        packets = [data[left:right] for left, right in itertools.pairwise(bounds[first : first + step + 1])]
+        try:
+            frames = decode(packet_of(_JOINTS[audio.codec].join(packets)))
+            for frame in frames:
+                fifo.write(frame)  # It refuses a change of rate or layout.
+        except (av.FFmpegError, ValueError):
+            frames = []
+        if [frame.samples for frame in frames] != counts[first : first + step] or frames[0].sample_rate != audio.rate:
+            yield from _stretches(blob, audio, reader, start, kept, stop)
+            return
+        yield int(audio.starts[kept + first]), fifo.read()
 
 
 def _stretches(
     blob: Blob, audio: Audio, reader: PacketReader, start: int, kept: int, stop: int
 ) -> Iterator[tuple[int, Any]]:
     """Decodes a run. Yields short, unbroken stretches of samples in one layout, with the position of its first."""
-    decode = new_decoder(blob, audio.track, flags2="+skip_manual", err_detect="crccheck+explode").decode
+    decode = _decoder(blob, audio)
     places = zip(audio.starts[start:stop].tolist(), audio.counts[start:stop].tolist(), strict=True)
     fifo, fifo_start, fifo_end, channels = av.AudioFifo(), 0, 0, 0
     for number, (packet, (position, count)) in enumerate(zip(reader.read(start, stop), places, strict=True), start):
@@ -134,44 +181,18 @@ def _stretches(
         yield fifo_start, fifo.read()
 
 
-def _mono(frame: Any) -> np.ndarray:
-    """Returns the unclamped mean of a frame's channels, as float32 with full scale at 1."""
-    kind = np.dtype(
-        {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}[frame.format.packed.name]
-    )
-    count = frame.layout.nb_channels
+def _mix(frame: Any, first: int, out: np.ndarray) -> None:
+    """Writes the unclamped mean of a frame's channels, from its sample `first` on, with full scale at 1."""
+    kind, count = _SAMPLE_TYPES[frame.format.packed.name], frame.layout.nb_channels
     if frame.format.is_planar:
-        channels = [np.frombuffer(plane, kind, frame.samples) for plane in frame.planes[:count]]
+        channels = [np.frombuffer(plane, kind, len(out), first * kind.itemsize) for plane in frame.planes[:count]]
     else:
-        channels = list(np.frombuffer(frame.planes[0], kind, frame.samples * count).reshape(-1, count).T)
-    with np.errstate(all="ignore"):  # Damaged floats are reported by the caller.
-        total = channels[0].astype(np.float32, copy=count > 1)
-        for channel in channels[1:]:
-            total += channel
-        if kind.kind == "u":
-            total -= 128 * count
-        scale = count * (1 if kind.kind == "f" else 2 ** (8 * kind.itemsize - 1))
-        return total if scale == 1 else total / np.float32(scale)
-
-
-def _resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
-    graph = av.filter.Graph()
-    graph.threads = 1
-    source = graph.add("abuffer", f"sample_rate={rate}:sample_fmt=fltp:channel_layout=mono:time_base=1/{rate}")
-    sink = graph.add("abuffersink")
-    graph.link_nodes(source, graph.add("aresample", str(new_rate)), sink).configure()
-    resampled, count = buffers.empty([len(samples) * new_rate // rate + 1], np.float32), 0
-    for piece in np.array_split(samples, max(1, len(samples) // max(_PIECE_SAMPLES, _FILTER_REACH * rate // new_rate))):
-        frame: Any = av.AudioFrame("fltp", "mono", len(piece))
-        frame.sample_rate = rate
-        np.frombuffer(frame.planes[0], np.float32, len(piece))[:] = piece
-        source.push(frame)
-        made = sink.pull()  # The end stays in the filter, but lies within the margin that the caller added.
-        resampled[count : count + made.samples] = np.frombuffer(made.planes[0], np.float32, made.samples)
-        count += made.samples
-    # A graph and its filters refer to each other, and PyAV offers no way to close one. Emptying the graph's tables of
-    # them frees its buffers now, and not at a garbage collection, which training scripts often turn off.
-    for table in gc.get_referents(graph):
-        if isinstance(table, dict | list):
-            table.clear()
-    return resampled[:count]
+        packed = np.frombuffer(frame.planes[0], kind, len(out) * count, first * count * kind.itemsize)
+        channels = list(packed.reshape(-1, count).T)
+    out[:] = channels[0]
+    for channel in channels[1:]:
+        out += channel
+    if kind.kind == "u":
+        out -= 128 * count
+    if (scale := count * (1 if kind.kind == "f" else 2 ** (8 * kind.itemsize - 1))) != 1:
+        out /= np.float32(scale)

@@ -12,7 +12,7 @@ from mmpre import limits
 from mmpre.errors import Error, MediaError
 from mmpre.media.blobs import BlobFile, not_media
 from mmpre.media.clips import corrupt
-from mmpre.media.containers import matroska, mp4, streamed
+from mmpre.media.containers import matroska, mp3, mp4, streamed, wav
 
 # Only formats that hold their own data. Playlists (HLS, DASH, concat), SDP and image patterns are not among them.
 _FORMATS = (
@@ -20,8 +20,6 @@ _FORMATS = (
     "gif,apng,mjpeg,jpeg_pipe,png_pipe,webp_pipe,bmp_pipe,"
     "wav,w64,aiff,au,caf,flac,mp3,aac,loas,ac3,eac3,dts,amr,wv,ape,tta,nistsphere"
 )
-_SYNC_WORDS = [bytes.fromhex(word) for word in ("7ffe8001", "fe7f0180", "1fffe800", "ff1f00e8", "72f81f4e")]
-_SEARCHED_BYTES = 1 << 17
 
 
 class Budget:
@@ -79,12 +77,13 @@ def open_container(file: BlobFile) -> Iterator[InputContainer]:
         options |= {"codec_whitelist": "none", "probesize": "32"}
     else:
         options |= {"max_pixels": str(min(limits.current().frame_pixels, 2**31 - 1))}
-    if head[8:] == b"WAVE" and not _may_hide_a_codec(file):
-        options["max_probe_packets"] = "2"
+    if wav.sample_bytes(file) and not wav.may_hide_a_codec(file):
+        options |= {"max_probe_packets": "1", "probesize": "32"}
+    guess = known or ("mp3" if mp3.matches(file) else None)
     source = _Input(file)
     opened = False
     try:
-        with av.open(source, "r", format=known, options=options, metadata_errors="replace") as container:
+        with av.open(source, "r", format=guess, options=options, metadata_errors="replace") as container:
             opened = True
             yield container
     except (av.FFmpegError, MediaError) as error:
@@ -97,12 +96,6 @@ def open_container(file: BlobFile) -> Iterator[InputContainer]:
         raise not_media(file, "a video or audio file") from error
     if source.failure is not None:
         raise source.failure
-
-
-def _may_hide_a_codec(file: BlobFile) -> bool:
-    """DTS and AC-3 may pose as a WAV's samples. FFmpeg's search for them takes longer than reading the samples does."""
-    start = file.at(0, _SEARCHED_BYTES)
-    return any(word in start for word in _SYNC_WORDS)
 
 
 def demux(container: InputContainer, streams: list[Any]) -> Iterator[av.Packet]:

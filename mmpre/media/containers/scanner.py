@@ -1,7 +1,8 @@
-"""Lists the packets of a file's streams, from an MP4's own tables or else by reading through the file."""
+"""Lists the packets of a file's streams, from an MP4's tables, an MP3's or a WAV's headers, or else by reading through the file."""
 
 import array
 import dataclasses
+import itertools
 import operator
 import struct
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from av.container import InputContainer
 from mmpre import limits
 from mmpre.media.blobs import BlobFile
 from mmpre.media.clips import corrupt, truncated
-from mmpre.media.containers import mp4
+from mmpre.media.containers import mp3, mp4, wav
 from mmpre.media.containers.ffmpeg import demux
 from mmpre.media.index import Track
 
@@ -77,7 +78,12 @@ def scan(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[
             stream.discard = av.stream.Discard.all
     if container.format.name.startswith("mov") and (scans := _from_tables(file, container, streams)):
         return scans
-    scans = _from_packets(file, container, streams)
+    packets = demux(container, streams)
+    if container.format.name in ("mp3", "wav") and len(streams) == 1 and (first := next(packets, None)) is not None:
+        if found := _from_headers(file, container.format.name, streams[0], first):
+            return [found]
+        packets = itertools.chain([first], packets)
+    scans = _from_packets(file, container, streams, packets)
     if scans and container.format.name in ("mpegts", "mpeg"):
         _join_clocks(scans)
     return scans
@@ -125,9 +131,31 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
     return scans
 
 
-def _from_packets(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[Scan]:
+def _from_headers(file: BlobFile, format_name: str, stream: Any, first: av.Packet) -> Scan | None:
+    """Lists an MP3's or a WAV's packets without the demuxer. Returns None if the file is in any way unusual."""
+    start, duration, settings = first.pos, first.duration, _settings(stream)
+    if start is None or first.pts != 0 or not duration or not settings or file.at(start, first.size) != bytes(first):
+        return None
+    most, padding = limits.current().file_packets, None
+    if format_name == "mp3" and (sizes := mp3.frame_sizes(file, start, most)) is not None and sizes[0] == first.size:
+        frame_samples = round(duration * stream.time_base * settings["sample_rate"])
+        padding = mp3.padding(file, len(sizes), frame_samples, marked_samples(first)[0])
+        durations = np.full(len(sizes), duration)
+    elif stream.codec_context.name.startswith("pcm_") and (sizes := wav.packet_sizes(file, start)) is not None:
+        padding, durations = 0, sizes.astype(np.int64) * duration // first.size
+    if padding is None or sizes is None or len(sizes) > most:
+        return None
+    offsets, pts = start + np.cumsum(sizes, dtype=np.int64) - sizes, np.cumsum(durations) - durations
+    track = Track(stream.index, stream.codec_context.name, settings, offsets, sizes, np.zeros(0, np.int64))
+    keys = np.ones(len(sizes), bool)
+    return Scan(stream, track, pts, pts, keys, ~keys, durations, np.broadcast_to(0, len(sizes)), first, padding)
+
+
+def _from_packets(
+    file: BlobFile, container: InputContainer, streams: list[Any], packets: Iterable[av.Packet]
+) -> list[Scan]:
     listings = {stream.index: _Listing(file, stream, container.format.name) for stream in streams}
-    for batch in _batches(demux(container, streams)):
+    for batch in _batches(packets):
         for index, listing in listings.items():
             if own := [packet for packet in batch if packet.stream_index == index]:
                 listing.add(own)

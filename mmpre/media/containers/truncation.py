@@ -2,7 +2,7 @@
 
 from mmpre.media.blobs import BlobFile, is_trailer
 from mmpre.media.clips import corrupt, truncated
-from mmpre.media.containers import matroska, mp4
+from mmpre.media.containers import matroska, mp3, mp4
 from mmpre.media.containers.streamed import find_samples, is_placeholder
 
 # The formats that store their duration, and how much shorter their packets may be.
@@ -35,7 +35,7 @@ def check_structure(file: BlobFile) -> None:
 def check_duration(file: BlobFile, format_name: str, declared_seconds: float, found_seconds: float) -> None:
     """Raises MediaError if the packets end well before a duration that was stored, rather than estimated."""
     slack_seconds = DURATION_SLACK_SECONDS.get(format_name)
-    if format_name == "mp3" and _has_mp3_frame_count(file):
+    if format_name == "mp3" and mp3.has_frame_count(file):
         slack_seconds = 0.08
     if slack_seconds is not None and found_seconds < declared_seconds - slack_seconds:
         raise truncated(file.blob.name, f"it holds {found_seconds:.2f} of {declared_seconds:.2f} seconds")
@@ -133,10 +133,3 @@ def _ends_properly(file: BlobFile, head: bytes) -> bool:
         start = max(tail.rfind(b"\0\0\1" + kind) for kind in (b"\xe0", b"\xc0", b"\xbd", b"\xbe"))
         return start < 0 or start + 6 + int.from_bytes(tail[start + 4 : start + 6]) <= len(tail)
     return True
-
-
-def _has_mp3_frame_count(file: BlobFile) -> bool:
-    tag = file.at(0, 10)
-    start = 10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1])) if tag.startswith(b"ID3") else 0
-    first_frame = file.at(start, 64)
-    return any(mark in first_frame for mark in (b"Xing", b"Info", b"VBRI"))

@@ -1,0 +1,69 @@
+"""MP3, WAV and FLAC are listed and decoded by short cuts, which must give what FFmpeg gives packet by packet."""
+
+import io
+import wave
+
+import av
+import numpy as np
+import pytest
+
+from mmpre import MediaError, media
+from mmpre.media.audio import resampler, samples
+from mmpre.media.containers import scanner
+from tests.media import marked
+
+
+def outcome(data):
+    try:
+        return media.read_audio(data).tobytes()
+    except MediaError as error:
+        return error.cause
+
+
+def variants(data):
+    yield from (data, data * 2, data[:-100], data[len(data) // 3 :], data + b"TAG".ljust(128), data + bytes(77))
+    for place in np.random.RandomState(0).randint(len(data), size=6):
+        yield data[:place] + b"\x5a\xff\xff" + data[place + 3 :]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec", "rate", "channels", "is_listed"),
+    [
+        ("mp3", "libmp3lame", 44100, 2, True),
+        ("mp3", "libmp3lame", 22050, 1, True),
+        ("mp3", "libmp3lame", 8000, 2, True),
+        ("wav", "pcm_s16le", 44100, 2, True),
+        ("flac", "flac", 48000, 2, False),
+    ],
+)
+def test_whole_and_damaged_files(tmp_path, monkeypatch, suffix, codec, rate, channels, is_listed):
+    noise = np.random.RandomState(0).normal(0, 0.1, (channels, 70001))
+    data = marked.write_sound(tmp_path / f"a.{suffix}", noise, rate, codec).read_bytes()
+    quick = list(map(outcome, variants(data)))
+    with monkeypatch.context() as patch:
+        patch.delattr(scanner, "_from_packets" if is_listed else "_from_headers")
+        patch.delattr(samples, "_joined_stretches" if suffix == "wav" else "_stretches")
+        assert len(media.read_audio(data, rate)) == 70001
+    monkeypatch.setattr(scanner, "_from_headers", lambda *_: None)
+    monkeypatch.setattr(samples, "_JOINTS", {})
+    assert quick == list(map(outcome, variants(data)))
+
+
+def test_a_resampler_that_was_used_gives_what_a_new_one_gives(monkeypatch):
+    monkeypatch.setattr(resampler, "_idle", {})
+    first, second = np.random.RandomState(0).normal(size=(2, 441 * 400)).astype(np.float32)
+    fresh = resampler.resample(first, 44100, 16000)
+    resampler.resample(second[:882], 44100, 16000)
+    np.testing.assert_array_equal(resampler.resample(first, 44100, 16000)[resampler.REACH :], fresh[resampler.REACH :])
+
+
+def test_dts_that_poses_as_pcm_is_decoded(tmp_path):
+    with av.open(stream_file := io.BytesIO(), "w", "dts") as container:
+        stream = container.add_stream("dca", 44100, {"strict": "-2"}, layout="stereo", bit_rate=1411200)
+        frame = av.AudioFrame.from_ndarray(np.tile(marked.clicks(1, 44100, [0.5]), (2, 1)), "fltp", "stereo")
+        frame.sample_rate, frame.pts = 44100, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+        file.setparams((2, 2, 44100, 0, "NONE", ""))
+        file.writeframes(stream_file.getvalue())
+    assert marked.click_times(media.read_audio(tmp_path / "a.wav"), 16000) == pytest.approx([0.5], abs=0.02)
