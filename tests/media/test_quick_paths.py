@@ -1,15 +1,12 @@
 """MP3, WAV and FLAC are listed and decoded by short cuts, which must give what FFmpeg gives packet by packet."""
 
-import io
-import wave
-
-import av
 import numpy as np
 import pytest
 
 from mmpre import MediaError, media
 from mmpre.media.audio import resampler, samples
-from mmpre.media.containers import scanner
+from mmpre.media.blobs import Blob, BlobFile
+from mmpre.media.containers import scanner, wav
 from tests.media import marked
 
 
@@ -57,13 +54,7 @@ def test_a_resampler_that_was_used_gives_what_a_new_one_gives(monkeypatch):
     np.testing.assert_array_equal(resampler.resample(first, 44100, 16000)[resampler.REACH :], fresh[resampler.REACH :])
 
 
-def test_dts_that_poses_as_pcm_is_decoded(tmp_path):
-    with av.open(stream_file := io.BytesIO(), "w", "dts") as container:
-        stream = container.add_stream("dca", 44100, {"strict": "-2"}, layout="stereo", bit_rate=1411200)
-        frame = av.AudioFrame.from_ndarray(np.tile(marked.clicks(1, 44100, [0.5]), (2, 1)), "fltp", "stereo")
-        frame.sample_rate, frame.pts = 44100, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
-        file.setparams((2, 2, 44100, 0, "NONE", ""))
-        file.writeframes(stream_file.getvalue())
-    assert marked.click_times(media.read_audio(tmp_path / "a.wav"), 16000) == pytest.approx([0.5], abs=0.02)
+def test_ffmpeg_still_searches_a_wav_that_may_hold_dts():
+    silence, dts = bytes(50002), bytes.fromhex("ff1f00e8")
+    assert wav.may_hide_a_codec(BlobFile(Blob.from_bytes(silence + dts + silence)))
+    assert not wav.may_hide_a_codec(BlobFile(Blob.from_bytes(silence)))

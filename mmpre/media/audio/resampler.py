@@ -1,4 +1,4 @@
-"""FFmpeg's resampler, for mono float32. Making its filter takes as long as resampling seconds of audio, so it is kept."""
+"""FFmpeg's resampler, for mono float32. Making its filter costs as much as seconds of audio, so it is kept."""
 
 import gc
 import math
@@ -53,7 +53,7 @@ _idle: dict[tuple[int, int], list[_Resampler]] = {}  # For each pair of rates, a
 
 
 def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
-    """Returns the samples at `new_rate`. The first `REACH` are not to be used, and up to as many are missing at the end.
+    """Returns the samples at `new_rate`. The first `REACH` are unusable, and up to as many are missing at the end.
 
     The input must last a whole number of periods: the times after which the two rates' samples coincide.
     """

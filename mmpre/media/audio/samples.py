@@ -120,7 +120,7 @@ def _can_join(audio: Audio, start: int, stop: int) -> bool:
 def _joined_stretches(
     blob: Blob, audio: Audio, reader: PacketReader, start: int, kept: int, stop: int
 ) -> Iterator[tuple[int, Any]]:
-    """As `_stretches`, without Python's cost for each packet. At anything irregular, it leaves the whole run to that."""
+    """As `_stretches`, without Python's cost for each packet. At anything irregular, that decodes the run anew."""
     decode, fifo, counts = _decoder(blob, audio), av.AudioFifo(), audio.counts[kept:stop].tolist()
     for packet in reader.read(start, kept) if start < kept else ():
         with contextlib.suppress(av.FFmpegError):

@@ -25,7 +25,7 @@ def matches(file: BlobFile) -> bool:
 
 
 def frame_sizes(file: BlobFile, start: int, most: int) -> np.ndarray | None:
-    """Returns the size of each frame from `start`, or None unless at most `most` of one kind fill the rest of the file."""
+    """Returns the frames' sizes from `start`, or None unless at most `most` of one kind fill the rest of the file."""
     sizes, end = _walk(file, start, most)
     has_tag = file.blob.size - end == _ID3V1_BYTES and file.at(end, 3) == b"TAG"
     return np.array(sizes, np.int32) if sizes and (has_tag or end == file.blob.size) else None

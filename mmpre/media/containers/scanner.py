@@ -1,4 +1,4 @@
-"""Lists the packets of a file's streams, from an MP4's tables, an MP3's or a WAV's headers, or else by reading through the file."""
+"""Lists the packets of a file's streams: from the tables or headers of MP4, MP3 and WAV, or else by reading it all."""
 
 import array
 import dataclasses
