@@ -9,15 +9,20 @@ import tensorflow as tf
 
 from mmpre.core.rejection import reject
 from mmpre.core.steps import Example
+from mmpre.errors import ConfigError
 
 # The budget that every packer has, and the count that is no budget.
 TOKENS, LOSS_TOKENS = "tokens", "loss_tokens"
 # int64 [n], padded with -1: the rows that `pack=True` gave to a sequence. `dropped` has the cause of each bad one.
 ASSIGNED_ROWS = "assigned_rows"
+# A bool that a row has where it is counted or packed. If it is true, a plan step that samples among options of different
+# lengths takes the longest, so that no seed makes the row longer than it was counted.
+LONGEST = "longest_option"
+_MOST_ROWS = 1 << 15
 
 
 class Budget(NamedTuple):
-    """How much of one thing there is room for.
+    """How much of one thing, such as tokens, a sequence and a row may have.
 
     Attributes:
         per_sequence: In a packed sequence.
@@ -70,6 +75,10 @@ class Packer(abc.ABC):
 
     max_rows: int = 256
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_rows, int) or not 1 <= self.max_rows <= _MOST_ROWS:
+            raise ConfigError(f"max_rows must be a whole number from 1 to {_MOST_ROWS}, not {self.max_rows!r}.")
+
     @abc.abstractmethod
     def budgets(self, spec: Mapping[str, Any]) -> dict[str, Budget]:
         """Returns the budget of "tokens", and any others, for plans of this element spec."""
@@ -79,7 +88,7 @@ class Packer(abc.ABC):
         """Returns int32 scalars: what a row takes of each budget, and "loss_tokens". It gets bad rows too."""
 
     def needs(self, plan: Example) -> dict[str, tf.Tensor]:
-        """Returns `count` as it would be if nothing were cut, and for the seed that makes the row longest."""
+        """Returns `count` as it would be if nothing were cut, for `mmpre check`."""
         return self.count(plan)
 
     @abc.abstractmethod

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import re
 import threading
+from collections.abc import Iterable
 
 from mmpre.core.rejection import PADDING, Rejection
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
@@ -56,6 +57,11 @@ def as_dropped_error(error: str) -> MediaError:
     """Returns the exception for an entry of `dropped`, whose row is not at hand."""
     found = Rejection.decode(_visible(error))
     return MediaError(found.file or "a packed example", found.message, found.kind)
+
+
+def packed_outcomes(error: str, assigned: Iterable[int], dropped: Iterable[str]) -> list[tuple[int, str]]:
+    """Returns each row of a `pack=True` sequence with its cause: its own, else the whole sequence's `error` or ""."""
+    return [(int(row), cause or error) for row, cause in zip(assigned, dropped, strict=True) if row >= 0]
 
 
 def _visible(text: str) -> str:

@@ -57,11 +57,12 @@ def batch_seeds(seed: int, rank: int, batches: np.ndarray) -> np.ndarray:
 def permutation(size: int, *key: int) -> np.ndarray:
     """Returns the permutation of 0..size-1 for a key. NumPy keeps the stream of RandomState frozen."""
     numbers = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)  # Half the memory, and the same order.
-    _generator(*key).shuffle(numbers)
+    random_state(*key).shuffle(numbers)
     return numbers
 
 
-def _generator(*key: int) -> np.random.RandomState:
+def random_state(*key: int) -> np.random.RandomState:
+    """Returns the generator for a key, whose first number says what it is for."""
     return np.random.RandomState([(number & _MASK) >> shift & 0xFFFFFFFF for number in key for shift in (0, 32)])
 
 
@@ -70,7 +71,7 @@ def weighted_rows(weights: np.ndarray, *key: int) -> np.ndarray:
 
     This is systematic sampling: a row that is due 2.3 times comes twice, or with a chance of 0.3 three times.
     """
-    generator, size = _generator(*key), len(weights)
+    generator, size = random_state(*key), len(weights)
     rows = generator.permutation(size)
     edges = np.cumsum(weights[rows])
     reached = np.minimum(np.floor(edges / edges[-1] * size + generator.random_sample()), size).astype(np.int64)

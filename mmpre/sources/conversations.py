@@ -75,6 +75,13 @@ def unpack(text: str, choice: float = 0.0) -> dict[str, Any]:
     return {"kind": "text", "messages": [as_text(text)]}
 
 
+def prompts_of(text: str) -> tuple[str, ...]:
+    """Returns the prompts among which `unpack` picks for a row's `text`, or none."""
+    with contextlib.suppress(ValueError):
+        return tuple(map(as_text, json.loads(text).get("prompts") or ())) if text.startswith(_START) else ()
+    return ()
+
+
 def _with_prompt(messages: Any, prompt: str) -> Any:
     if isinstance(messages, list):
         return [_with_prompt(each, prompt) for each in messages]

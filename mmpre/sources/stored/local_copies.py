@@ -80,10 +80,11 @@ def _remove_earlier(path: str, stem: str) -> None:
 
 
 @contextlib.contextmanager
-def turn(path: str, source: str) -> Iterator[bool]:
+def turn(path: str, source: str, *, wait: bool = True) -> Iterator[bool]:
     """Lets one process at a time work on `path`, and says whether that could be arranged.
 
     Where it cannot, as on a disk without locks, processes repeat the work. Each writes the same file, atomically.
+    Without `wait`, it also says no if it is another process's turn.
     """
     with contextlib.ExitStack() as stack:
         is_alone = False
@@ -95,6 +96,8 @@ def turn(path: str, source: str) -> Iterator[bool]:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
+                if not wait:
+                    raise
                 logger.info("%s: waiting for another process that is reading it.", source)
                 fcntl.flock(lock, fcntl.LOCK_EX)
             is_alone = True
