@@ -34,6 +34,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("keep", [], "Further columns to keep. Repeat it, or use commas.", flag_values=values)
     flags.DEFINE_string("balance", None, "A column whose values training samples equally often.", flag_values=values)
     flags.DEFINE_string("weights", None, "A column of weights by which training samples rows.", flag_values=values)
+    flags.DEFINE_boolean("pack", False, "Put several rows into each token sequence.", flag_values=values)
     flags.DEFINE_integer("seed", 0, "Fixes every random draw.", flag_values=values)
     define_bindings(values)
 
@@ -72,7 +73,9 @@ def gin_bindings(values: flags.FlagValues) -> list[str]:
 
 def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
     """Returns the flags as keyword arguments of `mmpre.load`."""
-    bindings = gin_bindings(values)
+    from mmpre.pipeline.recipe import pack_bindings
+
+    bindings = [*gin_bindings(values), *pack_bindings(values.pack)]
     bindings += [f"KEEP = {_listed(values.keep)!r}"] if values.keep else []
     bindings += [f"recipe.{name} = {values[name].value!r}" for name in ("balance", "weights") if values[name].value]
     return {name: values[name].value for name in ("split", "manifest", "root", "labels", "seed")} | {

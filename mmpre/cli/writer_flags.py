@@ -36,9 +36,8 @@ def write(kind: str, recipe: str, values: flags.FlagValues) -> None:
     modules = data_flags.import_modules(values)
     from mmpre.jobs.write import runner
 
-    given = {
-        name: values[name].value for name in values if values[name].present and name not in ("gin", "gin_file", "keep")
-    }
+    as_bindings = ("gin", "gin_file", "keep", "pack")
+    given = {name: values[name].value for name in values if values[name].present and name not in as_bindings}
     given |= {"recipe": recipe, "bindings": data_flags.load_arguments(values)["bindings"], "module_import": modules}
     with _termination_as_interrupt():
         runner.run(kind, given, _report)
@@ -49,6 +48,9 @@ def _report(outcome: "Outcome") -> None:
     print(f"Wrote {outcome.written} of {len(shards)} shards to {visible(shards.folder)}.", end=" ")
     if outcome.missing:
         print(f"The other parts have {outcome.missing} left; the last to end completes the {shards.kind}.")
+    elif "packed_rows" in shards.details:
+        skipped = f", and {outcome.skipped:,} rows skipped" if outcome.skipped else ""
+        print(f"The export is complete: {shards.records:,} packed sequences{skipped}.")
     else:
         skipped = f", and {outcome.skipped:,} skipped" if outcome.skipped else ""
         print(f"The {shards.kind} is complete: {shards.records - outcome.skipped:,} examples{skipped}.")

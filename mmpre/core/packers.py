@@ -15,8 +15,8 @@ from mmpre.errors import ConfigError
 TOKENS, LOSS_TOKENS = "tokens", "loss_tokens"
 # int64 [n], padded with -1: the rows that `pack=True` gave to a sequence. `dropped` has the cause of each bad one.
 ASSIGNED_ROWS = "assigned_rows"
-# A bool that a row has where it is counted or packed. If it is true, a plan step that samples among options of different
-# lengths takes the longest, so that no seed makes the row longer than it was counted.
+# A bool that a row has where it is counted or packed. If it is true, a plan step that samples among options of
+# different lengths takes the longest, so that no seed makes the row longer than it was counted.
 LONGEST = "longest_option"
 _MOST_ROWS = 1 << 15
 

@@ -10,12 +10,13 @@ import tensorflow as tf
 from mmpre.core import buffers, finish_kernel
 from mmpre.core.finishing import Finish, inputs_of
 from mmpre.core.kernels import kernel
+from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError
 from mmpre.pipeline.program import REPORT, Program, without_autograph
 from mmpre.pipeline.recipe import Recipe
 
-_ONLY_REPORTED = ("error", "slot", "dropped", "position")
+_ONLY_REPORTED = ("error", "slot", "dropped", "position", ASSIGNED_ROWS)
 _ALSO_REPORTED = ("row", "member")
 _LARGE_BYTES = 1 << 16
 _PIXELS = ("video", "image", "crops")
@@ -118,6 +119,8 @@ def stack(examples: tf.data.Dataset, batch_size: int, finishes: Sequence[Finish]
                 spec = tf.TensorSpec([batch_size, *specs[key].shape], specs[key].dtype)
                 batch[key] = _stack(sources, *own, returns=spec)
         batch = {key: value for key, value in batch.items() if key not in inputs_of(finishes)}
+        if "packed_valid" in batch and "position" not in specs:  # So that an epoch lists each row once.
+            batch["packed_valid"] &= valid[:, None]
         return {**batch, "valid": valid}
 
     wrapped = examples.map(without_autograph(wrap)) if large else examples

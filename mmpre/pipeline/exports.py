@@ -49,7 +49,9 @@ class _Export:
         self._specs = details["features"]
         dtypes = dict.fromkeys(("offset", "length", "checksum", "line"), np.int64)
         self._index = shards.read_columns(dtypes | dict.fromkeys(("id", "path", "error"), object))
-        count = shards.records // details["epochs"]
+        self.size = shards.records // details["epochs"]
+        # Each epoch has other packed sequences, so each of those is a row, which names its first.
+        count = shards.records if "packed_rows" in details else self.size
         # Release 0.1 listed all of a row's files, joined by a control character.
         paths = [cell.partition("\x1f")[0] for cell in self._index["path"][:count]]
         columns = pa.table({"id": self._index["id"][:count], "path": paths})
@@ -58,12 +60,22 @@ class _Export:
 
     def read(self, row: int, epoch: int, error: str) -> tuple[Any, ...]:
         """Returns an example's features, and its error."""
-        number = (epoch * len(self.rows) + row) % self._shards.records
+        number = (epoch * self.size + row) % self._shards.records
         if error := error or self._index["error"][number]:
-            return (*(_blank(spec["dtype"], spec["shape"]) for spec in self._specs.values()), error)
+            blanks = {key: _blank(spec["dtype"], spec["shape"]) for key, spec in self._specs.items()}
+            return (*{**blanks, "row": np.int64(row if row < 0 else number % len(self.rows))}.values(), error)
         place = (int(self._index[name][number]) for name in ("offset", "length", "checksum"))
         features = self._shards.encoding.decode(self._shards.read_record(number, *place), self._specs)
         return (*(_aligned(features[key], spec["shape"]) for key, spec in self._specs.items()), "")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _StoredMember(Member):
+    examples: int
+
+    @property
+    def size(self) -> int:
+        return self.examples
 
 
 def _members(sets: Mapping[str, ShardSet]) -> list[Member]:
@@ -78,7 +90,7 @@ def _members(sets: Mapping[str, ShardSet]) -> list[Member]:
         specs = [*(tf.TensorSpec(x["shape"], x["dtype"]) for x in features.values()), tf.TensorSpec([], tf.string)]
         place = row.get("member", ""), row["row"], row["epoch"], row["error"]
         values = kernels.call_here("read_record", read_record, *place, returns=specs)
-        own = {key: row[key] for key in ("row", "slot", "member") if key in row}
+        own = {key: row[key] for key in ("slot", "member") if key in row}
         return dict(zip([*features, "error"], values, strict=True)) | own
 
     stored = [first.details["finish"], *first.details.get("more_finishes", ())]
@@ -96,7 +108,7 @@ def _members(sets: Mapping[str, ShardSet]) -> list[Member]:
         tolerance=Tolerance(max_share=1.0),  # The export has reported its bad rows, and was allowed to skip them.
         stored_fingerprint=of_members({name: Fingerprint(each.facts, {}, each.facts) for name, each in sets.items()}),
     )
-    return [Member(export.rows, recipe, name) for name, export in exports.items()]
+    return [_StoredMember(export.rows, recipe, name, examples=export.size) for name, export in exports.items()]
 
 
 def member_folder(folder: str, member: str) -> str:
@@ -137,6 +149,9 @@ def _open(folder: str) -> tuple[dict[str, ShardSet], list[float] | None]:
             )
         sets[name] = shards
     check_alike(sets)
+    for name, shards in sets.items():
+        if rows := shards.details.get("packed_rows"):
+            rates[name] = rates[name] * (shards.records // shards.details["epochs"]) / rows
     return sets, list(rates.values())
 
 
@@ -201,6 +216,7 @@ def read(
     shards = next(iter(sets.values()))
     seed = shards.details["seed"] if seed is _STORED else seed
     epochs = shards.details["epochs"] if epochs is _STORED else epochs
+    drop_remainder = False if drop_remainder is None and "packed_rows" in shards.details else drop_remainder
     options = Options(
         batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error or "skip", compact, threads, prefetch
     )

@@ -42,6 +42,11 @@ class Member:
             columns["member"] = np.full(len(slots.row), self.name, object)
         return {key: _encode(column) if column.dtype == object else column for key, column in columns.items()}
 
+    @property
+    def size(self) -> int:
+        """How many slots one of its epochs fills."""
+        return len(self.rows)
+
     @functools.cached_property
     def weights(self) -> np.ndarray | None:
         """Each row's weight, if rows are sampled by weight."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mmpre.pipeline.members import select
-from mmpre.pipeline.recipe import as_names
+from mmpre.pipeline.recipe import as_names, pack_bindings
 from mmpre.pipeline.stream import Options, Stream
 from mmpre.pipeline.workers.pool import check_workers
 from mmpre.pipeline.workers.stream_request import reusable
@@ -26,6 +26,7 @@ def load(
     keep: str | Sequence[str] | None = (),
     balance: str | None = None,
     weights: str | None = None,
+    pack: bool = False,
     batch_size: int = 8,
     seed: int = 0,
     shard: tuple[int, int] = (0, 1),
@@ -56,12 +57,15 @@ def load(
             have a `NAME_mask`.
         balance: A column, such as "label", whose values training samples equally often.
         weights: A column of numbers from 0, in proportion to which training samples the rows.
+        pack: Puts several rows into each sequence of a token recipe, and every row into each epoch. The rows' tokens
+            are counted first, once, from headers and text.
         batch_size: Examples per batch on each rank.
         seed: Fixes the order and every random draw.
         shard: (rank, number of ranks).
-        epochs: How many, or None for no end. A packed stream has no end either way.
+        epochs: How many, or None for no end. A stream with a pack step has no end either way.
         shuffle: By default only training is shuffled.
-        drop_remainder: Whether to drop an epoch's incomplete last batch rather than pad it; by default in training.
+        drop_remainder: Whether to drop an epoch's incomplete last batch rather than pad it; by default in training,
+            unless it is packed.
         bindings: Gin statements that override the recipe.
         on_error: "skip" logs a bad row and marks its slot not `valid`; "raise" stops. By default training skips.
         cache_dir: A folder that `mmpre cache` wrote, to read in place of the manifest and media; or one per member.
@@ -80,10 +84,11 @@ def load(
     """
     options = Options(batch_size, seed, shard, epochs, shuffle, drop_remainder, on_error, compact, threads, prefetch)
     data: dict[str, Any] = {"manifest": named(manifest), "root": root, "labels": labels, "cache_dir": cache_dir}
-    if sampling := [f"recipe.{key} = {name!r}" for key, name in vars(Weighting(balance, weights)).items() if name]:
+    sampling = [f"recipe.{key} = {name!r}" for key, name in vars(Weighting(balance, weights)).items() if name]
+    if statements := [*sampling, *pack_bindings(pack)]:
         bindings = [
             *as_names("bindings", list(bindings) if isinstance(bindings, Iterator) else bindings or ()),
-            *sampling,
+            *statements,
         ]
     settings: dict[str, Any] = {"bindings": bindings, "keep": keep}
     if workers := check_workers(workers):

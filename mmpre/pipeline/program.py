@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from mmpre.core.finish_kernel import apply_finish
 from mmpre.core.finishing import Finish, Unfinished, inputs_of
+from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, Error, suggest
 from mmpre.pipeline import kept_columns, maps
@@ -24,7 +25,7 @@ from mmpre.pipeline.recipe import Recipe
 REPORT = "report/"
 # What the pipeline needs back from the steps, and what it takes too if it is there.
 _REQUIRED_KEYS = ("id", "row", "error")
-_OPTIONAL_KEYS = ("member", "slot", "dropped", "position")
+_OPTIONAL_KEYS = ("member", "slot", "dropped", "position", ASSIGNED_ROWS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from mmpre import storage
 from mmpre.core.features import Features, openings
+from mmpre.core.packers import Packer
 from mmpre.core.steps import BIND, STAGES, Step, configurable
 from mmpre.errors import ConfigError
 from mmpre.pipeline import fingerprints, kept_columns
@@ -28,7 +29,7 @@ Preprocessor = Callable[[tf.data.Dataset], tf.data.Dataset]
 def recipe(
     source: Callable[..., Rows] | None = None,
     plan: Sequence[Preprocessor] = (),
-    pack: Preprocessor | None = None,
+    pack: Preprocessor | bool | None = None,
     decode: Preprocessor | Sequence[Preprocessor] | None = None,
     tensor: Sequence[Preprocessor] = (),
     batch: Sequence[Preprocessor] = (),
@@ -42,18 +43,20 @@ def recipe(
     weights: str | None = None,
     window_seconds: float | None = None,
     window_stride_seconds: float | None = None,
+    packer: Packer | None = None,
+    pack_evaluation: bool = False,
 ) -> dict[str, Any]:
     """What a recipe's gin file sets. A binding under `train/`, `validation/` or `test/` holds for that split only.
 
     Args:
         source: Reads the manifest. A cache is cut after it.
         plan: Steps that probe the file and draw what to decode.
-        pack: Merges several plans into one example, in training.
+        pack: True packs training as `pack=True` does. A pack step instead packs it endlessly, a window at a time.
         decode: The step that decodes what was planned, or one for each feature.
         tensor: Steps on decoded data.
         batch: Steps on padded batches.
         outputs: The features to keep of each example, beside `id` and `row`. One with `*` is a pattern.
-        pack_window: How many examples are packed at a time.
+        pack_window: How many examples a pack step takes at a time.
         max_bad_share: Skipping stops when more than this share of a rank's recent rows is bad...
         min_bad_rows: ...and at least this many are.
         recent_rows: How many rows count as recent.
@@ -62,6 +65,8 @@ def recipe(
         weights: A column of numbers, in proportion to which training samples the rows.
         window_seconds: Turns each clip into rows of this length...
         window_stride_seconds: ...which start this far apart; by default where the last one ends.
+        packer: How the rows of a token recipe are counted and merged.
+        pack_evaluation: Whether `pack = True` holds for validation and test too.
     """
     return dict(locals())
 
@@ -77,6 +82,13 @@ def as_names(setting: str, value: Any) -> list[str]:
     return list(names)
 
 
+def pack_bindings(pack: Any) -> list[str]:
+    """Returns the gin statements that the argument `pack` stands for."""
+    if pack not in (True, False, None):
+        raise ConfigError(f"pack must be True or False, not {pack!r}.")
+    return ["recipe.pack = True", "recipe.pack_evaluation = True"] if pack else []
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recipe:
     """The steps of one split, with every gin value resolved.
@@ -88,13 +100,15 @@ class Recipe:
         steps: For each stage, its `Step`s and any other seqio preprocessors, in order.
         outputs: The features of an example.
         keep: The further columns that reach the steps and the batches.
-        pack_window: How many examples are packed at a time, or 0 if the split is not packed.
+        pack_window: How many examples are packed at a time, or 0 if the split has no pack step.
         tolerance: When skipping bad rows gives up.
         weighting: How its rows are sampled, which is by weight only in training.
         windows: What its clips are cut into.
         sequence_length: seqio's, if it is read through seqio.
         stored_fingerprint: That of the recipe which made the examples, if this one only reads them from an export.
         compact: Whether its pixels are to stay uint8, even where that means rounding them.
+        packer: Counts and merges its rows, if it is a token recipe.
+        packs: Whether its rows are counted and then packed.
     """
 
     config: Config
@@ -110,6 +124,8 @@ class Recipe:
     sequence_length: Mapping[str, Any] | None = None
     stored_fingerprint: Fingerprint | None = None
     compact: bool = False
+    packer: Packer | None = None
+    packs: bool = False
 
     @classmethod
     def resolve(cls, config: Config, split: str, *, batch_only: bool = False) -> "Recipe":
@@ -128,7 +144,8 @@ class Recipe:
                 raise ConfigError(f"recipe.source is {source!r}. Write a reference, such as @read_clips.")
             if getattr(source, "mmpre_stage", None) == "source":
                 source = source(BIND)
-            steps = _bind_steps(values if split == "train" else {**values, "pack": None}, split)
+            packs = values["pack"] is True and (split == "train" or bool(values["pack_evaluation"]))
+            steps = _bind_steps(values if split == "train" and not packs else {**values, "pack": None}, split)
         outputs = tuple(as_names("recipe.outputs", values["outputs"]))
         keep = sorted({*as_names("recipe.keep", values["keep"]), *as_names("keep", config.macro("KEEP") or ())})
         kept_columns.check_names(keep)
@@ -141,7 +158,22 @@ class Recipe:
         tolerance = Tolerance(values["max_bad_share"], values["min_bad_rows"], values["recent_rows"])
         resolved = cls(config, split, source, steps, outputs, tuple(keep), window if steps["pack"] else 0, tolerance)
         weighting = Weighting(values["balance"], values["weights"]) if split == "train" else Weighting()
-        return dataclasses.replace(resolved, weighting=weighting, windows=_windows(values))
+        resolved = dataclasses.replace(resolved, weighting=weighting, windows=_windows(values))
+        resolved = dataclasses.replace(resolved, packer=values["packer"], packs=packs)
+        if packs or values["packer"] is not None:
+            resolved.required_packer()
+        return resolved
+
+    def required_packer(self) -> Packer:
+        """Returns its packer. Raises ConfigError if it has none."""
+        if self.packer is None:
+            raise ConfigError(
+                "Only a recipe that makes token sequences, such as molmo or a chat checkpoint's, can be packed, and "
+                "this one sets no recipe.packer. Leave out `pack`."
+            )
+        if not isinstance(self.packer, Packer):
+            raise ConfigError(f"recipe.packer is {self.packer!r}. Write a call that returns one, as @NAME().")
+        return self.packer
 
     def sized(self, sequence_length: Mapping[str, Any] | None) -> "Recipe":
         """Returns the recipe with seqio's `sequence_length`, for the steps that name it."""
@@ -184,8 +216,9 @@ class Recipe:
     def fingerprint(self) -> Fingerprint:
         """Returns what decides its values. Take it from a `Program`, which has called every configurable."""
         others: dict[str, Any] = {"recipe.outputs": self.outputs}
-        optional = {"recipe.pack_window": self.pack_window, "recipe.keep": self.keep}
+        optional: dict[str, Any] = {"recipe.pack_window": self.pack_window, "recipe.keep": self.keep}
         optional |= {"recipe.balance": self.weighting.balance, "recipe.weights": self.weighting.weights}
+        optional |= {"recipe.packer": self.packer if self.packs else None}
         others |= {name: value for name, value in optional.items() if value}
         return self.stored_fingerprint or fingerprints.of_steps(self.steps, self.config, others)
 

@@ -16,13 +16,15 @@ import tensorflow as tf
 from mmpre import stalls, startup
 from mmpre.core import buffers, kernels
 from mmpre.core.finishing import Finish
+from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
 from mmpre.pipeline import batching, feed, fingerprints, lanes, packing, state
 from mmpre.pipeline.adapters.resumable import resumable
-from mmpre.pipeline.bad_rows import Monitor, as_dropped_error
+from mmpre.pipeline.bad_rows import Monitor, as_dropped_error, packed_outcomes
 from mmpre.pipeline.handover import to_batch, to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
+from mmpre.pipeline.packed import packed_member
 from mmpre.pipeline.program import REPORT, Program, compile_stages, split_report, without_autograph
 from mmpre.pipeline.service import ServedExamples
 
@@ -91,14 +93,18 @@ class Stream:
         rates: Sequence[float] | None = None,
         service: str | None = None,
     ) -> None:
-        members = [member.compacted() for member in members] if options.compact else members
-        self._members, self._options = members, options
+        self._options, self._rates, self._service = options, rates, service
+        self._set_up([member.compacted() for member in members] if options.compact else members)
+
+    def _set_up(self, members: Sequence[feed.Member]) -> None:
+        options, (members, rates) = self._options, packed_member.pack_all(members, self._rates)
+        self._members = members
         self._recipe = recipe = members[0].recipe
         self._threads = options.threads or startup.default_threads()
         self._order = order = self._make_order(rates)
         share = order.batches_per_epoch * order.batch_size / max(1, sum(order.sizes))
         self._monitor = Monitor(options.on_error, recipe.split, recipe.tolerance, share=share)
-        self._examples = self._choose_examples(service)
+        self._examples = self._choose_examples(self._service)
         self.programs = self._examples.programs
         self._check_assembly()
         self._batch_program = self._compile_batch_steps()
@@ -111,19 +117,22 @@ class Stream:
         self.finishes: Sequence[Finish] = (self._batch_program or self.programs[0]).finishes if options.compact else ()
 
     def _choose_examples(self, service: str | None) -> feed.Examples:
-        if service and self._packed:
-            raise ConfigError("A packed stream cannot be served. Leave out `service`, or recipe.pack.")
+        if service and self._windowed:
+            raise ConfigError(
+                "A packed stream cannot be served if it is endless. Pass pack=True in place of the pack step."
+            )
         if service:
             self._threads += len(self._members)  # Each member has a thread that only waits for the workers.
             return ServedExamples(self._members, service)
-        if self._packed:
+        if self._windowed:
             return packing.PackedExamples(self._members, self._order, self._monitor, self._threads)
         return lanes.LocalExamples(self._members, self._threads)
 
     def _make_order(self, rates: Sequence[float] | None) -> Order:
         options, training = self._options, self._recipe.split == "train"
-        sizes = [len(member.rows) for member in self._members]
-        cycles = training and (len(sizes) > 1 or self._packed)
+        sizes = [member.size for member in self._members]
+        cycles = training and (len(sizes) > 1 or self._windowed)
+        drops = training and not self._recipe.packs
         order = Order(
             sizes,
             options.seed,
@@ -131,30 +140,31 @@ class Stream:
             rank=int(options.shard[0]),
             ranks=int(options.shard[1]),
             shuffle=training if options.shuffle is None else options.shuffle,
-            drop_remainder=training if options.drop_remainder is None else options.drop_remainder,
+            drop_remainder=drops if options.drop_remainder is None else options.drop_remainder,
             rates=(rates or sizes) if cycles else None,
             weights=[member.weights for member in self._members],
         )
         if not order.batches_per_epoch:
+            unit = "packed sequences" if self._recipe.packs else "rows"
             raise ConfigError(
-                f"The split has {sum(sizes)} rows, too few for one global batch of {order.global_batch_size}. Use a "
+                f"The split has {sum(sizes)} {unit}, too few for one global batch of {order.global_batch_size}. Use a "
                 "smaller batch_size, or drop_remainder=False."
             )
         return order
 
     @property
-    def _packed(self) -> bool:
+    def _windowed(self) -> bool:
         return bool(self._recipe.pack_window)
 
     @property
     def _end(self) -> int:
         epochs = self._options.epochs
-        return feed.ENDLESS if epochs is None or self._packed else epochs * self._order.batches_per_epoch
+        return feed.ENDLESS if epochs is None or self._windowed else epochs * self._order.batches_per_epoch
 
     @property
     def batches_per_epoch(self) -> int | None:
-        """How many batches each rank gets in one epoch. None if the stream is packed."""
-        return None if self._packed else self._order.batches_per_epoch
+        """How many batches each rank gets in one epoch. None if the stream has a pack step."""
+        return None if self._windowed else self._order.batches_per_epoch
 
     @property
     def skipped(self) -> int:
@@ -190,7 +200,7 @@ class Stream:
     def strided(self, offset: int, stride: int) -> Iterator[Batch]:
         """Yields every `stride`-th batch from the `offset`-th after the position, and moves past each.
 
-        Several processes can so share one rank's work, unless the stream is packed.
+        Several processes can so share one rank's work, unless the stream has a pack step.
         """
         self._iterator = None
         batches = range(self._position + offset, self._end, stride)
@@ -202,7 +212,19 @@ class Stream:
 
     def seek(self, saved: Mapping[str, Any]) -> None:
         """Moves to a saved state. Raises ConfigError, naming the difference, if it is of other data or settings."""
+        digest = saved.get("token_counts") if isinstance(saved, Mapping) else None
+        if isinstance(digest, str) and digest != self._run.get("token_counts"):
+            self._pack_as_before(saved, digest)
         self._move_to(state.restore(saved, self._run, self._fingerprint))
+
+    def _pack_as_before(self, saved: Mapping[str, Any], digest: str) -> None:
+        """A file that has since been lost or fixed would change every sequence, so a run keeps its counts."""
+        if members := packed_member.as_counted_for(self._members, digest):
+            run = {**self._run, "token_counts": digest, "rows": sum(member.size for member in members)}
+            state.restore(saved, run, self._fingerprint)
+            self._set_up(members)
+            for name in ("_fingerprint", "_run", "_blank_state"):
+                vars(self).pop(name, None)
 
     def close(self) -> None:
         """Stops the threads and frees their buffers. The stream keeps its position, and starts them again if read."""
@@ -228,7 +250,7 @@ class Stream:
             return self._build(range(position, self._end))
 
         def position_after(batch: Example) -> int:
-            if self._packed:
+            if self._windowed:
                 return batch[REPORT + "position"].numpy()[-1]
             return batch[REPORT + "slot"].numpy()[0] // self._options.batch_size + 1
 
@@ -274,6 +296,8 @@ class Stream:
         if len(self._members) == 1:
             return merged
         names, rates = [member.name for member in self._members], [float(rate) for rate in self._order.rates or ()]
+        if rates and self._recipe.packs:  # The order's also depend on the counts.
+            rates = [float(rate) for rate in self._rates or ()]
         return merged.extended({"mixture members": repr(names), "mixture.rates": repr(rates)})
 
     @functools.cached_property
@@ -282,14 +306,15 @@ class Stream:
         run = {"split": self._recipe.split, "seed": order.seed, "rows": sum(order.sizes)}
         run |= {"shuffle": bool(order.shuffle), "drop_remainder": bool(order.drop_remainder)}
         run["global_batch_size"] = self._options.batch_size * order.ranks
-        return run | ({"rank": order.rank, "ranks": order.ranks} if self._packed else {})
+        run |= packed_member.digest_of(self._members)
+        return run | ({"rank": order.rank, "ranks": order.ranks} if self._windowed else {})
 
     @functools.cached_property
     def _blank_state(self) -> dict[str, Any]:
         return state.make(0, self._run, self._fingerprint.inputs)
 
     def _build(self, batches: range) -> tf.data.Dataset:
-        """Returns these batches with their reports. For a packed stream, `batches.start` is a position."""
+        """Returns these batches with their reports. With a pack step, `batches.start` is a position."""
         prefetch = self._options.prefetch
         with tf.device("CPU:0"):
             dataset = self._stacked(batches)
@@ -329,7 +354,7 @@ class Stream:
         finishes = () if options.compact else self.programs[0].finishes
         examples = self._examples.dataset(order, batches)
         dataset = batching.stack(examples, options.batch_size, finishes, self._parallel_batches)
-        counter = REPORT + ("position" if self._packed else "slot")
+        counter = REPORT + ("position" if self._windowed else "slot")
 
         def batch_seed(number: int) -> np.ndarray:
             return batch_seeds(order.seed, order.rank, np.asarray(number))
@@ -346,8 +371,13 @@ class Stream:
         report = {key.removeprefix(REPORT): values for key, values in report.items()}
         rows = {member.name: member.rows for member in self._members}
         names = report["member"] if "member" in report else itertools.repeat(self._members[0].name)
+        if ASSIGNED_ROWS in report:
+            for name, *sequence in zip(names, report["error"], report[ASSIGNED_ROWS], report["dropped"], strict=False):
+                for row, cause in packed_outcomes(*sequence):
+                    self._monitor.observe(rows[name], row, cause)
+            return
         for name, row, cause in zip(names, report["row"].tolist(), report["error"], strict=False):
-            if cause or not self._packed:  # A packed stream's good rows were counted as they were planned.
+            if cause or not self._windowed:  # A packed stream's good rows were counted as they were planned.
                 self._monitor.observe(rows[name], row, cause)
         for cause in filter(None, report["dropped"].flat if "dropped" in report else ()):
             self._monitor.report(as_dropped_error(cause))
@@ -365,10 +395,10 @@ class Stream:
             raise ConfigError(batching.LOST_SLOTS)
         batch, report = split_report(to_batch(tensors, self._started))
         size = self._options.batch_size
-        if not self._packed and report[REPORT + "slot"].tolist() != list(range(number * size, (number + 1) * size)):
+        if not self._windowed and report[REPORT + "slot"].tolist() != list(range(number * size, (number + 1) * size)):
             raise ConfigError(batching.LOST_SLOTS)
         self._check(report)
-        self._position = int(report[REPORT + "position"][-1]) if self._packed else number + 1
+        self._position = int(report[REPORT + "position"][-1]) if self._windowed else number + 1
         return batch
 
 

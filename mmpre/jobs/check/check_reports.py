@@ -15,6 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mmpre import storage
+from mmpre.jobs.check import token_counts
 from mmpre.jobs.check.checker import Report
 from mmpre.jobs.check.findings import ERROR, WARNING, Finding
 from mmpre.jobs.check.parity import Parity
@@ -95,6 +96,8 @@ def _summary_lines(report: Report) -> Iterator[str]:
     for name, title in _TITLES.items():
         if values := report.summary.get(name):
             yield f"{title:<14}{_describe(name, values)}"
+    for title, text in token_counts.summary_lines(report.summary):
+        yield f"{title:<14}{text}"
     if report.summary:
         yield ""
 

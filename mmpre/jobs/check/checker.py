@@ -19,6 +19,7 @@ from tqdm import tqdm
 from mmpre import startup
 from mmpre.core import kernels
 from mmpre.core.features import openings
+from mmpre.core.packers import LONGEST
 from mmpre.core.plans import may_exceed_limits
 from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example
@@ -27,12 +28,13 @@ from mmpre.jobs.check import findings, summaries
 from mmpre.jobs.check.duplicates import find_duplicates
 from mmpre.jobs.check.findings import ERROR, WARNING, Finding
 from mmpre.jobs.check.surveys import Survey, open_as, survey
+from mmpre.jobs.check.token_counts import TokenTally
 from mmpre.jobs.requests import Request
 from mmpre.jobs.terminal import each_message_once
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.order import Slots
-from mmpre.pipeline.program import without_autograph
+from mmpre.pipeline.program import compile_stages, without_autograph
 from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.cleaning import read_splits
 from mmpre.sources.problems import collect_problems
@@ -50,7 +52,7 @@ class Report:
         total: How many there are with those that it did not.
         bad_lines: The manifest's line of each row that has an error.
         findings: In the manifest's order.
-        summary: `Tally.summary` of the files that open, and the good rows' `classes`.
+        summary: `Tally.summary` of the files that open, the good rows' `classes`, and `TokenTally.summary`.
     """
 
     request: Request
@@ -81,11 +83,14 @@ def check(request: Request, *, deep: bool = False, against: Sequence[str] = (), 
         sweep = _Sweep(request, deep, threads or startup.default_threads())
         found += find_duplicates(rows, _other_splits(request, against))
     found += sweep.run()
-    found.sort(key=lambda finding: (finding.line, finding.severity))
     bad_lines = frozenset(finding.line for finding in found if finding.severity == ERROR)
-    summary = sweep.tally.summary()
-    if classes := summaries.class_counts(rows, ~np.isin(rows.lines, list(bad_lines))):
+    summary, good = sweep.tally.summary(), ~np.isin(rows.lines, list(bad_lines))
+    if classes := summaries.class_counts(rows, good):
         summary["classes"] = classes
+    if sweep.tokens:
+        found += sweep.tokens.warnings(good)
+        summary |= sweep.tokens.summary(good)
+    found.sort(key=lambda finding: (finding.line, finding.severity))
     return Report(request, deep, rows, len(rows) + len(problems), bad_lines, found, summary)
 
 
@@ -126,14 +131,17 @@ class _Sweep:
         self._parallel = feed.calls_in_flight(threads)
         self._surveys: dict[int, Survey] = {}  # Of the rows in flight.
         batching.check_static(self._member.program.element_spec)  # A wrong recipe fails now, not after the sweep.
+        with tf.device("CPU:0"):
+            self._plan = compile_stages(self._recipe, ["plan"], self._dataset(np.arange(0), counted=True))
+        self.tokens = TokenTally.of(self._member, self._plan.element_spec)
 
     def run(self) -> Iterator[Finding]:
         rows, everything = self._rows, np.arange(len(self._rows))
         doubtful = np.zeros(len(rows), bool)
         with tf.device("CPU:0"):
-            plans = self._member.compile("plan")(self._indexed(self._dataset(everything)), self._parallel)
+            plans = self._plan(self._indexed(self._dataset(everything, counted=True)), self._parallel)
             reads_audio = any(opening.sample_rate for opening in self._openings.values())
-            for row, error, seen in self._verdicts(plans, everything, "check", deep=self._deep):
+            for row, error, seen in self._verdicts(plans, everything, "check", self.tokens, deep=self._deep):
                 for properties in seen.properties:
                     self.tally.add(properties)
                 # A file with nothing but audio is there for its audio, whatever reads it.
@@ -150,13 +158,14 @@ class _Sweep:
                 doubtful[row] = self._deep or seen.misfit or seen.refusal is not None
             if doubtful.any():
                 examples = self._member.program(self._dataset(everything[doubtful]), self._parallel)
-                for row, error, seen in self._verdicts(examples, everything[doubtful], "decode", deep=False):
+                for row, error, seen in self._verdicts(examples, everything[doubtful], "decode", None, deep=False):
                     if error:
                         yield self._finding(row, error, seen)
 
     def _finding(self, row: int, error: str | tf.errors.OpError, seen: Survey) -> Finding:
         if isinstance(error, str):
-            return findings.of_rejection(self._rows, row, Rejection.decode(error))
+            finding = findings.of_rejection(self._rows, row, Rejection.decode(error))
+            return self.tokens.advised(row, finding) if self.tokens else finding
         if seen.refusal is not None and seen.refusal.path in error.message:
             return findings.of_rejection(self._rows, row, Rejection.from_error(seen.refusal))
         remedy = "Correct the row, and make the step call mmpre.reject: an error stops a run."
@@ -168,11 +177,12 @@ class _Sweep:
         remedy = "Remove the row, or download the file again."
         return findings.of_row(self._rows, row, ERROR if is_useless else WARNING, "silent_audio", cause, remedy)
 
-    def _dataset(self, numbers: np.ndarray) -> tf.data.Dataset:
+    def _dataset(self, numbers: np.ndarray, *, counted: bool = False) -> tf.data.Dataset:
         def columns(places: range) -> feed.Columns:
             slots = np.arange(places.start, places.stop)
             zeros = np.zeros_like(slots)
-            return self._member.columns(Slots(slots, zeros, numbers[slots], zeros), self._seed)
+            own = {LONGEST: np.full(len(slots), self._recipe.packs)} if counted and self._recipe.packer else {}
+            return self._member.columns(Slots(slots, zeros, numbers[slots], zeros), self._seed) | own
 
         return feed.by_chunks(columns, range(len(numbers)), 1)
 
@@ -193,7 +203,7 @@ class _Sweep:
         return dataset.map(without_autograph(indexed), self._parallel) if self._openings else dataset
 
     def _verdicts(
-        self, examples: tf.data.Dataset, numbers: np.ndarray, title: str, *, deep: bool
+        self, examples: tf.data.Dataset, numbers: np.ndarray, title: str, tokens: TokenTally | None, *, deep: bool
     ) -> Iterator[tuple[int, str | tf.errors.OpError, Survey]]:
         """Yields each row with its example's `error`, or what a step raised, and the survey of its files."""
 
@@ -203,10 +213,10 @@ class _Sweep:
             return np.int64(row)
 
         # Here in the graph, it runs on the pipeline's threads, and finds the index that the plan has just built.
-        def surveyed(example: Example) -> tuple[tf.Tensor, tf.Tensor]:
+        def surveyed(example: Example) -> tuple[tf.Tensor, ...]:
             arguments = example["row"], may_exceed_limits(example)
             (row,) = kernels.call_here("survey_row", look, *arguments, returns=[tf.TensorSpec([], tf.int64)])
-            return row, example["error"]
+            return row, example["error"], tokens.measure(example) if tokens else row
 
         results = iter(feed.with_threads(examples.map(without_autograph(surveyed), self._parallel), self._threads))
         interval = 0.2 if sys.stderr.isatty() else 10  # A log file needs few lines.
@@ -219,6 +229,8 @@ class _Sweep:
                 continue
             if result is None or int(result[0]) != row:
                 raise ConfigError(batching.LOST_SLOTS)
+            if tokens:
+                tokens.add(row, result[2].numpy())
             yield row, result[1].numpy().decode(errors="surrogateescape"), self._surveys.pop(row)
 
 

@@ -37,6 +37,7 @@ def export(  # type: ignore[empty-body]
     seed: int = 0,
     bindings: str | Sequence[str] = (),
     epochs: int = 1,
+    pack: bool = False,
     compact: bool = False,
     format: str = "tfrecord",
     on_error: str | None = None,

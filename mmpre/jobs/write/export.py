@@ -1,4 +1,4 @@
-"""`mmpre export`: a recipe's finished examples as shards. Record n is row n % rows of epoch n // rows."""
+"""`mmpre export`: a recipe's finished examples as shards. Record n is row, or sequence, n % size of epoch n // size."""
 
 import dataclasses
 import functools
@@ -11,14 +11,17 @@ import tensorflow as tf
 
 from mmpre import startup
 from mmpre.core import kernels
+from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.errors import ConfigError, check_choice
 from mmpre.jobs.requests import Request
 from mmpre.pipeline import batching, feed
+from mmpre.pipeline.bad_rows import packed_outcomes
 from mmpre.pipeline.caches import class_facts, row_facts
 from mmpre.pipeline.config import Config
 from mmpre.pipeline.fingerprints import Fingerprint
 from mmpre.pipeline.handover import to_numpy
 from mmpre.pipeline.order import Slots
+from mmpre.pipeline.packed import packed_member
 from mmpre.pipeline.program import compile_stages, without_autograph
 from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Options
@@ -27,7 +30,7 @@ from mmpre.records.shards import Record, ShardSet
 
 _SHARD_BYTES = 256 << 20
 _MAX_SHARD_RECORDS = 1000
-_NOT_STORED = ("error", "slot", "dropped")
+_NOT_STORED = ("error", "slot", "dropped", ASSIGNED_ROWS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,13 +55,13 @@ class Export:
 
     @functools.cached_property
     def _member(self) -> feed.Member:
-        return self.request.member.compacted() if self.compact else self.request.member
+        return packed_member.packed(self.request.member.compacted() if self.compact else self.request.member)
 
     def plan(self, out: str) -> ShardSet:
         request, rows, recipe = self.request, self._member.rows, self._member.recipe
         if recipe.pack_window:
-            raise ConfigError("A packed stream has no end, so it cannot be exported. Use `mmpre cache` instead.")
-        if self._member.weights is not None:
+            raise ConfigError("With a pack step a stream has no end, so it cannot be exported. Use --pack instead.")
+        if request.member.weights is not None:
             raise ConfigError("An export holds each row once, so it cannot be sampled by weight. Use `mmpre cache`.")
         features, program = self._features(), self._member.program
         if self.compact:
@@ -78,11 +81,10 @@ class Export:
             "manifest": rows.manifest,
             "root": rows.root,
             "class_names": list(rows.class_names),
-        }
+        } | ({"packed_rows": len(rows)} if recipe.packs else {})
         shard_records = int(np.clip(_SHARD_BYTES // self.record_bytes(), 1, _MAX_SHARD_RECORDS))
-        return ShardSet(
-            out, "export", request.split, self.format, len(rows) * self.epochs, shard_records, facts, details
-        )
+        records = self._member.size * self.epochs
+        return ShardSet(out, "export", request.split, self.format, records, shard_records, facts, details)
 
     def earlier_facts(self) -> Mapping[str, str]:
         return self._fingerprint().v1_inputs
@@ -91,6 +93,7 @@ class Export:
         request, rows = self.request, self._member.rows
         facts = {name: repr(getattr(self, name)) for name in ("epochs", "compact", "format")}
         facts |= {"split": request.split, "seed": str(request.seed), **row_facts(rows), **class_facts(rows.class_names)}
+        facts |= packed_member.digest_of([self._member])
         return self._batch_steps[0].extended(facts | ({"member": request.name} if request.name else {}))
 
     @functools.cached_property
@@ -137,7 +140,7 @@ class Export:
         def columns(places: range) -> feed.Columns:
             slots = np.arange(places.start, places.stop)
             ranges = np.searchsorted(edges, slots, side="right") - 1
-            epochs, rows = np.divmod(starts[ranges] + slots - edges[ranges], len(member.rows))
+            epochs, rows = np.divmod(starts[ranges] + slots - edges[ranges], member.size)
             return member.columns(Slots(slots, np.zeros_like(slots), rows, epochs), self.request.seed)
 
         with tf.device("CPU:0"):
@@ -152,9 +155,12 @@ class Export:
                 example = next(examples, None)
             if example is None or example["slot"] != slot:
                 raise ConfigError(batching.LOST_SLOTS)
-            row, cause = number % len(rows), to_numpy(example["error"]).item()
+            cause, is_packed = to_numpy(example["error"]).item(), ASSIGNED_ROWS in example
+            row = int(example["row"]) if is_packed else number % len(rows)
             entry = {"id": rows.cells(row)["id"], "path": next((path for _, path in rows.named_files(row)), "")}
             entry |= {"line": int(rows.lines[row]), "error": cause}
+            if is_packed:
+                entry["rows"] = packed_outcomes(cause, to_numpy(example[ASSIGNED_ROWS]), to_numpy(example["dropped"]))
             features = {
                 key: np.array(tensor.numpy(), object) if tensor.dtype == tf.string else to_numpy(tensor)
                 for key, tensor in sorted(example.items())

@@ -21,7 +21,7 @@ from mmpre.jobs.write.cache import Cache
 from mmpre.jobs.write.export import Export
 from mmpre.pipeline import exports
 from mmpre.pipeline.members import Selection, foreign_mixture, select, task_name, whole_config
-from mmpre.pipeline.recipe import as_names
+from mmpre.pipeline.recipe import as_names, pack_bindings
 from mmpre.records.shards import ShardSet, write_text
 from mmpre.sources.formats import naming
 from mmpre.sources.rows import canonical_split
@@ -98,6 +98,7 @@ def _settings(kind: str, given: Mapping[str, Any]) -> Settings:
     settings["manifest"] = naming.named(settings["manifest"])
     if keep := as_names("keep", settings["keep"] or ()):
         bindings.append(f"KEEP = {keep!r}")
+    bindings += pack_bindings(settings.get("pack"))
     modules += as_names("module_import", bound.get("module_import", ()))
     return settings | {
         "recipe": recipe,

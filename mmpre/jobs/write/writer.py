@@ -24,7 +24,7 @@ from mmpre.errors import ConfigError, DataError, StorageError
 from mmpre.jobs.requests import Request
 from mmpre.jobs.write import beam
 from mmpre.pipeline.bad_rows import Monitor, as_error
-from mmpre.records.shards import Record, ShardSet, write_text
+from mmpre.records.shards import Index, Record, ShardSet, write_text
 
 _ABANDONED_SECONDS = 600
 _logger = logging.getLogger("mmpre")
@@ -104,11 +104,11 @@ def run(
 
 def shards_to_write(job: Job, shards: ShardSet, among: Sequence[int]) -> list[int]:
     """Returns those shards that are absent, damaged or can be bettered, and stops the set passing for complete."""
-    pending, bad_rows = set(), []
+    pending, bad_rows = set(), dict[int, int]()
     for shard in among:
         try:
-            causes = shards.verify(shard)["error"]
-            bad_rows += [number for number, cause in zip(shards.numbers(shard), causes, strict=True) if cause]
+            entries = _entries(shards, shard, shards.verify(shard))
+            bad_rows |= {number: count for number, entry in entries if (count := _count_bad(entry))}
         except DataError as error:
             if storage.exists(shards.marker_path):
                 _logger.warning("Rebuilding %s", str(error).partition(". Run ")[0])
@@ -118,11 +118,29 @@ def shards_to_write(job: Job, shards: ShardSet, among: Sequence[int]) -> list[in
     if bad_rows:
         with contextlib.closing(job.records([range(number, number + 1) for number in bad_rows])) as records:
             for number, record in zip(bad_rows, records, strict=True):
-                if not record.entry["error"] and (shard := number // shards.shard_records) not in pending:
+                if (
+                    _count_bad(record.entry) < bad_rows[number]
+                    and (shard := number // shards.shard_records) not in pending
+                ):
                     _logger.warning("Rebuilding %s: a row that it skipped can now be read", shards.path(shard))
                     _withdraw(shards, shard)
                     pending.add(shard)
     return sorted(pending)
+
+
+def _entries(shards: ShardSet, shard: int, index: Index) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    """Yields each record's number, and what its entry says of bad rows."""
+    keys = index.keys() & {"error", "rows"}
+    return ((number, {key: index[key][place] for key in keys}) for place, number in enumerate(shards.numbers(shard)))
+
+
+def _outcomes(entry: Mapping[str, Any], row: int) -> Sequence[tuple[int, str]]:
+    """Returns a record's row with its cause, which is "" if it is good; or each of its rows, if it is packed."""
+    return entry["rows"] if "rows" in entry else [(row, entry["error"])]
+
+
+def _count_bad(entry: Mapping[str, Any]) -> int:
+    return sum(bool(cause) for _, cause in _outcomes(entry, 0))
 
 
 def _write_if_needed(job: Job, shards: ShardSet, shard: int) -> None:
@@ -151,7 +169,8 @@ def write_shards(job: Job, shards: ShardSet, pending: Sequence[int], bar: Any = 
     def watched(numbers: range, records: Iterator[Record]) -> Iterator[Record]:
         for number in numbers:
             record = next(records)
-            monitor.observe(rows, number % len(rows), record.entry["error"])
+            for row, cause in _outcomes(record.entry, number % len(rows)):
+                monitor.observe(rows, row, cause)
             yield record
             if bar is not None:
                 bar.update()
@@ -280,10 +299,10 @@ def _complete(job: Job, shards: ShardSet, own: Sequence[int]) -> tuple[int, int]
         return _left_to_others(shards, sorted(absent), own), 0
     try:
         causes = {
-            number: cause
+            number: _outcomes(entry, number % len(job.request.member.rows))
             for shard, index in enumerate(shards.read_indexes())
-            for number, cause in zip(shards.numbers(shard), index["error"], strict=True)
-            if cause
+            for number, entry in _entries(shards, shard, index)
+            if entry["error"] or "rows" in entry
         }
     except DataError:
         return _left_to_others(shards, range(len(shards)), own), 0
@@ -314,20 +333,21 @@ def _left_to_others(shards: ShardSet, suspects: Sequence[int], own: Sequence[int
     return max(1, missing)  # A part that has only just committed the last one will complete the set itself.
 
 
-def _skipped_lines(job: Job, shards: ShardSet, causes: Mapping[int, str]) -> list[str]:
-    """Returns a line of JSON for each bad record, by number. Raises DataError if there are too many.
+def _skipped_lines(job: Job, shards: ShardSet, causes: Mapping[int, Sequence[tuple[int, str]]]) -> list[str]:
+    """Returns a line of JSON for each bad row of the records, by number. Raises DataError if there are too many.
 
     A part or a Beam worker sees too few rows to judge that, so the limit is applied to the whole set here.
     """
     rows, recipe, lines = job.request.member.rows, job.request.member.recipe, []
     monitor = Monitor("skip", recipe.split, recipe.tolerance, quiet=True)
-    for number in range(shards.records if causes else 0):
-        epoch, row = divmod(number, len(rows))
-        monitor.observe(rows, row, causes.get(number, ""))
-        if number in causes:
-            error = as_error(rows, row, causes[number])
+    numbers, seen = range(shards.records if causes else 0), 0
+    for number, (row, cause) in ((record, each) for record in numbers for each in causes.get(record, [(0, "")])):
+        monitor.observe(rows, row, cause)
+        seen += 1
+        if cause:
+            error, epoch = as_error(rows, row, cause), number * shards.details.get("epochs", 1) // shards.records
             place = {"id": rows.columns["id"][row], "row": row, "epoch": epoch, "line": int(rows.lines[row])}
             lines.append(json.dumps({**place, "path": error.path, "kind": error.kind, "cause": error.cause}) + "\n")
-    if len(lines) == shards.records:
+    if lines and len(lines) == seen:
         raise DataError(f"Every row was bad, the last {error}. Check the root, then run this again.")
     return lines

@@ -18,7 +18,10 @@ def choose_bins(sizes: Sizes, *, max_tokens: int, max_crops: int, max_examples: 
         max_examples: The most examples in a bin.
     """
     longest_first = sorted(range(len(sizes)), key=lambda example: -sizes[example][0])
-    bins = min((method(longest_first, sizes, max_tokens, max_crops, max_examples) for method in (_best_fit, _fill_each)), key=len)
+    bins = min(
+        (method(longest_first, sizes, max_tokens, max_crops, max_examples) for method in (_best_fit, _fill_each)),
+        key=len,
+    )
     # By their first examples' places in the shuffled window, so that the stream does not run from long to short.
     return sorted(bins)
 
@@ -29,7 +32,9 @@ def _best_fit(order: list[int], sizes: Sizes, max_tokens: int, max_crops: int, m
     free: list[tuple[int, int]] = []
     for example in order:
         tokens, crops = sizes[example]
-        fitting = [n for n, left in enumerate(free) if tokens <= left[0] and crops <= left[1] and len(bins[n]) < max_examples]
+        fitting = [
+            n for n, left in enumerate(free) if tokens <= left[0] and crops <= left[1] and len(bins[n]) < max_examples
+        ]
         best = min(fitting, key=free.__getitem__, default=len(bins))
         if not fitting:
             bins.append([])
@@ -45,7 +50,9 @@ def _fill_each(order: list[int], sizes: Sizes, max_tokens: int, max_crops: int, 
     while order:
         first, *others = order
         tokens, crops = sizes[first]
-        chosen = _fullest_subset([sizes[other] for other in others], max_tokens - tokens, max_crops - crops)[: max_examples - 1]
+        chosen = _fullest_subset([sizes[other] for other in others], max_tokens - tokens, max_crops - crops)[
+            : max_examples - 1
+        ]
         bins.append([first, *(others[index] for index in chosen)])
         order = [other for index, other in enumerate(others) if index not in chosen]
     return bins

@@ -13,18 +13,20 @@ import tensorflow as tf
 from mmpre import startup
 from mmpre.core import kernels
 from mmpre.core.finish_kernel import apply_finish
+from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, MediaError, suggest
 from mmpre.pipeline import feed, fingerprints, lanes, packing, state
 from mmpre.pipeline.adapters.resumable import resumable
-from mmpre.pipeline.bad_rows import Monitor, Tolerance, as_dropped_error
+from mmpre.pipeline.bad_rows import Monitor, Tolerance, as_dropped_error, packed_outcomes
 from mmpre.pipeline.members import select
 from mmpre.pipeline.order import Order
+from mmpre.pipeline.packed import packed_member
 from mmpre.pipeline.program import Program, compile_stages, pack, without_autograph
 from mmpre.pipeline.recipe import Recipe
 
-_BOOKKEEPING = ("error", "slot", "dropped", "position")
+_BOOKKEEPING = ("error", "slot", "dropped", "position", ASSIGNED_ROWS)
 
 Lengths = Mapping[str, Any] | None
 
@@ -41,7 +43,7 @@ class Reading:
     def order(self, members: Sequence[feed.Member], size: int = 1, rates: Sequence[float] | None = None) -> Order:
         """Returns the order of batches of `size` slots. Shards with seeds of their own would overlap, so none is 0."""
         rank, ranks = (self.shard_info.index, self.shard_info.num_shards) if self.shard_info else (0, 1)
-        sizes = [len(member.rows) for member in members]
+        sizes = [member.size for member in members]
         weights = [member.weights for member in members]
         return Order(sizes, int(self.seed or 0), size, rank, ranks, self.shuffle, rates is not None, rates, weights)
 
@@ -50,8 +52,9 @@ class Reading:
         return feed.ENDLESS if self.num_epochs is None else self.num_epochs * order.batches_per_epoch * order.batch_size
 
 
-def examples_of(members: Sequence[feed.Member], rates: Sequence[float], reading: Reading) -> tf.data.Dataset:
+def examples_of(members: Sequence[feed.Member], rates: Sequence[float] | None, reading: Reading) -> tf.data.Dataset:
     """Returns the examples of `mmpre.load`, as a dataset whose iterator can be checkpointed."""
+    members, rates = packed_member.pack_all(members, rates)
     recipe, threads = members[0].recipe, startup.default_threads()
     window, share = recipe.pack_window, 1 / (reading.shard_info.num_shards if reading.shard_info else 1)
     monitor = Monitor(None, recipe.split, recipe.tolerance, share=share)
@@ -67,6 +70,7 @@ def examples_of(members: Sequence[feed.Member], rates: Sequence[float], reading:
         }
     ).extended({"mixture.rates": repr([float(rate) for rate in order.rates or ()])})
     run = {"split": recipe.split, "shuffle": bool(order.shuffle), "shard": order.rank, "shards": order.ranks}
+    run |= packed_member.digest_of(members)
 
     def build(identity: str, position: int) -> tf.data.Dataset:
         saved = json.loads(identity)
@@ -82,8 +86,14 @@ def examples_of(members: Sequence[feed.Member], rates: Sequence[float], reading:
         if error or not window:  # A packed example's good rows were counted as they were planned.
             monitor.observe(rows[member], row, error)
 
+    def observe_packed(error: str, assigned: np.ndarray, dropped: np.ndarray, member: str) -> None:
+        for row, cause in packed_outcomes(error, assigned, (x.decode(errors="surrogateescape") for x in dropped)):
+            monitor.observe(rows[member], row, cause)
+
     identity = json.dumps(state.make(0, run, fingerprint.inputs) | {"seed": order.seed})
     examples = resumable(build, lambda each: each["position"] if window else each["slot"].numpy() + 1, identity)
+    if recipe.packs:
+        return _good(examples, monitor, observe_packed, {ASSIGNED_ROWS: -1, "dropped": "", "member": ""})
     return _good(examples, monitor, observe, {"row": -1, "member": ""})
 
 
@@ -136,6 +146,11 @@ def apply_recipe(
 
 def run_steps(recipe: Recipe, rows: tf.data.Dataset) -> tf.data.Dataset:
     """Returns the examples of any dataset of rows. Rows without a `seed` get one from seqio."""
+    if recipe.packs:
+        raise ConfigError(
+            "recipe.pack = True counts a manifest's rows, but these come from another source or preprocessor. Read the "
+            "recipe's own Task, or set recipe.pack to a pack step."
+        )
     if "seed" not in rows.element_spec:
         rows = seqio.map_over_dataset(num_seeds=1)(without_autograph(lambda row, seed: {**row, "seed": seed}))(rows)
 
@@ -184,7 +199,7 @@ def _filter(
 
     def judge(dropped: np.ndarray, error: str, *values: Any) -> np.bool_:
         observe(error, *values)
-        for cause in filter(None, dropped.flat):
+        for cause in filter(None, () if "dropped" in wanted else dropped.flat):
             monitor.report(as_dropped_error(cause.decode(errors="surrogateescape")))
         return np.bool_(not error)
 

@@ -112,7 +112,9 @@ class RecipeFeatureConverter(seqio.FeatureConverter):
 
     def __init__(self, pack: bool = False, **_: Any) -> None:
         if pack:
-            raise ConfigError("This converter does not pack. Pass pack=False, and set recipe.pack in the recipe.")
+            raise ConfigError(
+                "This converter does not pack. Pass pack=False, and set recipe.pack = True in the recipe."
+            )
         super().__init__(pack=False, apply_length_check=False)
 
     def __call__(self, ds: tf.data.Dataset, task_feature_lengths: Mapping[str, int] | None) -> tf.data.Dataset:

@@ -46,7 +46,7 @@ class Assignment:
     """
 
     def __init__(self, sizes: np.ndarray, budgets: list[int], max_rows: int, weights: np.ndarray | None = None) -> None:
-        self._sizes, self._budgets, self._weights = sizes, np.array([*budgets, max_rows]), weights
+        self._sizes, self._budgets, self._weights = sizes, np.maximum([*budgets, max_rows], 1), weights
         self._first = self._prepare(0, 0)
         self.count = self._first[1].count
         # Readers run a little ahead of each other, so the current epoch and the next are kept.

@@ -67,7 +67,7 @@ class Counts:
         return hashlib.blake2b(self.sizes.astype("<i4").tobytes(), digest_size=DIGEST_LENGTH // 2).hexdigest()
 
     def earlier(self, digest: str) -> "Counts | None":
-        """Returns the counts of that digest, if the same rows once had them here, before some of their files changed."""
+        """Returns the counts of that digest, if the same rows had them here before some of their files changed."""
         if digest == self.digest:
             return self
         stored = _load(os.path.join(self.folder, f"{digest}.npz")) if re.fullmatch(r"\w+", digest) else None
@@ -97,7 +97,9 @@ class _Index:
         self._rows = rows = member.rows
         self.counter, self.has_reused, self._can_save = Counter(member), False, True
         data = rows.fingerprint, rows.root, rows.manifest if rows.locate else "", member.name, member.recipe.split
-        key = local_copies.digest(dict(self.counter.fingerprint.inputs), data, repr(limits.current()), mmpre.__version__)
+        key = local_copies.digest(
+            dict(self.counter.fingerprint.inputs), data, repr(limits.current()), mmpre.__version__
+        )
         self.folder = os.path.join(local_copies.folder("counts"), f"{key}.v{VERSION}")
 
     def read(self, *, afresh: bool = False) -> np.ndarray:
@@ -151,8 +153,8 @@ class _Index:
         except OSError as error:
             self._can_save = False
             _logger.warning(
-                "%s: is counted on every start, as its counts cannot be saved (%s). Set XDG_CACHE_HOME to a folder that "
-                "can be written and has free space.",
+                "%s: is counted on every start, as its counts cannot be saved (%s). Set XDG_CACHE_HOME to a folder "
+                "that can be written and has free space.",
                 *(self._rows.manifest, error),
             )
 

@@ -73,7 +73,9 @@ class PackedMember(feed.Member):
         totals = np.array([group.shape[1] for group in groups], np.int64)
         edges, owners = np.cumsum([0, *totals]), np.repeat(np.arange(len(totals)), totals)
         rows, copies = np.concatenate([padding[:, :0], *groups], axis=1)
-        columns = super().columns(Slots(slots.slot[owners], slots.member[owners], rows, slots.epoch[owners], copies), seed)
+        columns = super().columns(
+            Slots(slots.slot[owners], slots.member[owners], rows, slots.epoch[owners], copies), seed
+        )
         # A row that is planned as it was counted gets the same counts, or is bad for the same cause.
         as_counted = ~self.counts.good[rows] | self.counts.depend_on_seed
         seeds = example_seeds(seed, slots.epoch, zlib.crc32(self.name.encode()), ~slots.row)
@@ -199,15 +201,15 @@ def _refuse(member: feed.Member, counts: Counts) -> None:
         plan = compile_stages(member.recipe, ["plan"], inputs)(inputs, 1).get_single_element()
     error = as_error(rows, int(first[0]), plan["error"].numpy().decode(errors="surrogateescape"))
     raise DataError(
-        f"{np.sum(~counts.good):,} of the {len(rows):,} rows of {rows.manifest} are bad, the first {error}. If the root "
-        "is right, find them all with `mmpre check`."
+        f"{np.sum(~counts.good):,} of the {len(rows):,} rows of {rows.manifest} are bad, the first {error}. If the "
+        "root is right, find them all with `mmpre check`."
     )
 
 
 def pack_all(
     members: Sequence[feed.Member], rates: Sequence[float] | None
 ) -> tuple[list[feed.Member], Sequence[float] | None]:
-    """Returns a stream's members, `packed`, and their rates, which then count sequences and give rows the same shares."""
+    """Returns a stream's members, `packed`, and rates of sequences that give their rows the same shares."""
     for member in members:
         if member.recipe.packs != members[0].recipe.packs:
             raise ConfigError(f"Only one of {members[0].name} and {member.name} is packed. Pass pack=True for all.")

@@ -88,7 +88,7 @@ class Pool:
             self._workers = [Worker() for _ in range(self._count)]
             description = self._open(state)
             if description.batches_per_epoch is None and self._count > 1:
-                _logger.warning("A packed stream cannot be shared among workers, so one reads it, on all the threads.")
+                _logger.warning("A packed stream cannot be shared among workers if it is endless, so one reads it.")
                 self._count = 1
                 while len(self._workers) > 1:
                     self._workers.pop().close()

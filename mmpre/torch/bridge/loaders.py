@@ -109,7 +109,7 @@ class Loader:
         device: Where the tensors arrive.
         shard: (rank, number of ranks) among the ranks that read different rows.
         batch_size: Rows in each of this rank's batches.
-        batches_per_epoch: How many batches each rank gets in one epoch. None if the stream is packed.
+        batches_per_epoch: How many batches each rank gets in one epoch. None if the stream has a pack step.
         class_names: The name of each label id, if the labels have names.
         skipped: How many bad rows were skipped for the batches handed over.
     """
@@ -137,13 +137,17 @@ class Loader:
         self._is_default_shard = is_default_shard
         self._finishes = description.finishes
         self._state = description.state
-        self._length = epochs and self.batches_per_epoch and epochs * self.batches_per_epoch
+        self._epochs = epochs
         self._has_loaded = state is not None
         self._resumed = state is not None  # It stands where a saved state put it.
         self._nothing_left = False  # That state is from the very end of the epoch that `set_epoch` named.
         self._mid_loop = False
         self._loop: object = None
         self._owner = os.getpid()
+
+    @property
+    def _length(self) -> int | None:
+        return self._epochs and self.batches_per_epoch and self._epochs * self.batches_per_epoch
 
     def __len__(self) -> int:
         """The number of batches in a whole loop, wherever the loader stands."""
@@ -233,7 +237,9 @@ class Loader:
         """Moves to a saved state. Raises ConfigError, naming the difference, if it is of other data or settings."""
         self._loop = None
         self._check_shard()
-        self._state = self._reader.describe(state or {}).state
+        description = self._reader.describe(state or {})
+        # A packed run goes on with the counts that it began with, and so with that length.
+        self._state, self.batches_per_epoch = description.state, description.batches_per_epoch
         self._has_loaded = self._resumed = True
         self._nothing_left = self._mid_loop = False
 

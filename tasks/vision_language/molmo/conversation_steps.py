@@ -5,6 +5,7 @@ and `image_input_idx`, all aligned with the targets until `shift_targets`. Pixel
 """
 
 import dataclasses
+import functools
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from mmpre.core import buffers, seeds
 from mmpre.core.features import FeatureInfo, Features
 from mmpre.core.finishing import FLAT, Finish, Unfinished
 from mmpre.core.kernels import kernel
+from mmpre.core.packers import LONGEST, drop_rows
 from mmpre.core.rejection import Rejection, error_of, reject
 from mmpre.core.setting_checks import check_counts, check_numbers
 from mmpre.core.steps import Example, configurable, step, step_seed
@@ -37,7 +39,6 @@ from .conversation_tokens import MESSAGE_FORMATS, ConversationEncoder, Tokens
 from .crop_layout import CropLayout, layout_from
 from .feature_converter import read_lengths
 from .model_inputs import TOKEN_FEATURES
-from .sequence_packing import drop_unreadable
 
 _ERROR = tf.TensorSpec([], tf.string)
 _TOKEN_SPECS = [tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.float32, tf.int32)]
@@ -139,7 +140,7 @@ def tokenize_conversation(
     settings = tokenizer.vocabulary.description, message_format, bool(always_start_with_space), bool(inference)
     count = tf.shape(example["image_sizes"])[0]
     choice = seeds.uniform(step_seed(example, "sample_prompt")) if training and "seed" in example else 0.0
-    row = error_of(example), example["text"], choice, count
+    row = error_of(example), example["text"], choice, example.get(LONGEST, False) if training else False, count
     *tokens, fault = _tokenize(*row, *settings, returns=[*_TOKEN_SPECS, _ERROR])
     example = {**example, **dict(zip(TOKEN_FEATURES, tokens, strict=True))}
     return reject(example, fault != "", "its conversation cannot be used: {}.", fault, kind="bad_text")
@@ -147,11 +148,13 @@ def tokenize_conversation(
 
 @kernel("tokenize_conversation")
 def _tokenize(
-    error: str, text: str, choice: float, count: int, vocabulary: str, *options: Any
+    error: str, text: str, choice: float, longest: bool, count: int, vocabulary: str, *options: Any
 ) -> tuple[np.ndarray | str, ...]:
     encoder = ConversationEncoder(vocabulary_from(vocabulary), *options)
     fault = ""
     if not error:
+        if longest and (prompts := conversations.prompts_of(text)):
+            choice = _longest_choice(prompts, vocabulary, *options)
         fields = conversations.unpack(text, choice)
         losses = {name: fields[name] for name in ("weight", "weights") if name in fields}
         try:
@@ -160,6 +163,12 @@ def _tokenize(
         except DataError as failure:
             fault = str(failure)
     return *Tokens(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.int32)), fault
+
+
+@functools.lru_cache(maxsize=16)
+def _longest_choice(prompts: tuple[str, ...], vocabulary: str, *options: Any) -> float:
+    encoder = ConversationEncoder(vocabulary_from(vocabulary), *options)
+    return (int(np.argmax([encoder.count_prompt(prompt) for prompt in prompts])) + 0.5) / len(prompts)
 
 
 @step("plan")
@@ -240,6 +249,8 @@ def fit_sequence(
         useless = on_long == "reject" or tf.reduce_all(example["loss_masks"][:length] <= 0)
         message = "it has {} tokens, but a sequence holds {}. Raise SEQUENCE_LENGTH, or shorten the text."
         example = reject(example, (count > length) & useless, message, count, length, kind="too_large")
+    if LONGEST in example:  # The row is being counted.
+        example["cut_crops"] = tf.maximum(model_inputs.count_crops(example) - crops, 0)
     return {**model_inputs.pad_features(example, length, crops), "cut_tokens": tf.maximum(count - length, 0)}
 
 
@@ -282,7 +293,7 @@ def decode_crops(
     pixels, masks, shown, failures = _decode_crops(*plan, *settings, returns=returns)
     example = {**example, "images": pixels if compact else tf.cast(pixels, dtype), "image_masks": masks}
     if "image_owners" in example:
-        example = drop_unreadable(example, failures)
+        example = _drop_unreadable(example, failures)
     else:
         first = tf.concat([tf.boolean_mask(failures, failures != ""), [""]], 0)[0]
         example = reject(example, first != "", "{}", first)
@@ -291,6 +302,11 @@ def decode_crops(
     check_numbers(0, 1, pad_value=pad_value)
     finish = Finish("images", rounded_table(mean, std, dtype), FLAT, fill=-1.0)
     return {**example, finish.inputs["shown"]: shown}, finish
+
+
+def _drop_unreadable(sequence: Example, failures: tf.Tensor) -> Example:
+    sequence, is_lost = drop_rows(sequence, failures, sequence["image_owners"])
+    return {**sequence, "loss_masks": tf.where(is_lost, 0.0, sequence["loss_masks"])}
 
 
 @kernel("decode_crops")

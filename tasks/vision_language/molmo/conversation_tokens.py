@@ -130,6 +130,10 @@ class ConversationEncoder:
             np.repeat(np.array([piece.subsegment for piece in pieces], np.int32), lengths),
         )
 
+    def count_prompt(self, prompt: str) -> int:
+        """Returns how many tokens a first prompt takes."""
+        return len(self._tokenize([prompt])[0])
+
     def _conversations(
         self, groups: list[list[str]], losses: Sequence[Iterator[float]], *, numbered: bool
     ) -> tuple[list[_Piece], int]:

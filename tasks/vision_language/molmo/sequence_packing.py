@@ -41,7 +41,10 @@ class MolmoPacker(Packer):
             raise ConfigError(
                 f"total_crops is {crops!r}, but one example may have {own}. Raise it or set fit_sequence.total_crops."
             )
-        return {TOKENS: Budget(length, length, "SEQUENCE_LENGTH"), _CROPS: Budget(crops, own, "fit_sequence.total_crops")}
+        return {
+            TOKENS: Budget(length, length, "SEQUENCE_LENGTH"),
+            _CROPS: Budget(crops, own, "fit_sequence.total_crops"),
+        }
 
     def count(self, plan: Example) -> dict[str, tf.Tensor]:
         losses = tf.math.count_nonzero(plan["loss_masks"] > 0, dtype=tf.int32)
@@ -120,6 +123,8 @@ def pack_sequences(
 
 @kernel("choose_bins")
 def _choose_bins(sizes: np.ndarray, max_tokens: int, max_crops: int, max_examples: int) -> np.ndarray:
-    bins = bin_packing.choose_bins(sizes.tolist(), max_tokens=max_tokens, max_crops=max_crops, max_examples=max_examples)
+    bins = bin_packing.choose_bins(
+        sizes.tolist(), max_tokens=max_tokens, max_crops=max_crops, max_examples=max_examples
+    )
     widest = max(map(len, bins))
     return np.array([[*members, *[-1] * (widest - len(members))] for members in bins], np.int32)
