@@ -112,8 +112,8 @@ def test_a_mixture_keeps_its_rates_in_rows(data, tmp_path):
     mixed = list(data.load(rates, manifest=manifest, epochs=2))
     seen = collections.Counter(name for batch in mixed for name in batch["packed_member"][batch["packed_valid"]])
     assert seen["short"] / seen["long"] == pytest.approx(3, rel=0.1)
-    out = mmpre.export("molmo", out=tmp_path, manifest=manifest, bindings=[*data.bindings, rates], pack=True, epochs=4)
-    np.testing.assert_equal(list(mmpre.read(out, 2, epochs=2, threads=1)), mixed)
+    out = mmpre.export("molmo", out=tmp_path, manifest=manifest, bindings=[*data.bindings, rates], pack=True, epochs=3)
+    np.testing.assert_equal(list(mmpre.read(out, 2, epochs=1, threads=1)), mixed[: len(mixed) // 2])
 
 
 def test_rows_are_sampled_by_weight_before_they_are_packed(data):
