@@ -107,7 +107,7 @@ def lay_out_chat(
     specs = {key: tf.TensorSpec([None, *x.shape[1:]], x.dtype) for key, x in planner.no_features().items()}
     files = tf.concat([[example["path"]], example["more_paths"]], 0), example["videos"]
     row = example["chat"], *files, example["videos_start_seconds"], example["videos_end_seconds"]
-    choice = (seeds.uniform(seed) if training else 0.0), example.get("longest_option", False), training
+    choice = (seeds.uniform(seed) if training else 0.0), example.get(packers.LONGEST, False), training
     returns = [*specs.values(), _TEXT, _COUNT, _TEXT]
     *tokens, media, needed, error = _lay_out(description, error_of(example), *choice, *row, returns=returns)
     return {
