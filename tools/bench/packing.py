@@ -36,7 +36,7 @@ from tools.bench.long_files import write_long_file
 from tools.parity_checks import tiny_chat
 
 _FEW_ROWS = 32
-_WORDS = np.array("a the small red dog cat walks sits on under beside street table near two people window".split())
+_TEXT = "a the small red dog cat walks sits on under beside street table near two people window"
 
 
 def _media(folder: Path, kind: str, random: np.random.Generator) -> list[Path]:
@@ -58,7 +58,7 @@ def _manifest(folder: Path, name: str, kind: str, files: list[Path], count: int)
     for number in range(count):
         source = files[number % len(files)]
         os.link(source, path := folder / name / f"{number}{source.suffix}")  # What is known of files goes by path.
-        question, answer = (" ".join(random.choice(_WORDS, random.integers(5, most))) for most in (20, 120))
+        question, answer = (" ".join(random.choice(_TEXT.split(), random.integers(5, most))) for most in (20, 120))
         turns = [{"from": "human", "value": f"<{kind}>\n{question}?"}, {"from": "gpt", "value": answer}]
         rows.append(json.dumps({kind: path.name, "conversations": turns}) + "\n")
     (folder / name / "rows.jsonl").write_text("".join(rows))
