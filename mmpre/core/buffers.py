@@ -85,6 +85,16 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
+def planes(height: int, width: int) -> list[np.ndarray]:
+    """Returns three uint8 [height, width] for `cv2.split` to fill, each aligned differently.
+
+    Into planes that are aligned alike, OpenCV writes past the processor's cache, at up to ten times the cost.
+    """
+    size = height * width
+    memory = empty((3, size + -size % _ALIGNMENT + 1), np.uint8)
+    return [row[:size].reshape(height, width) for row in memory]
+
+
 def taken_since(address: int, since: float) -> bool:
     """Returns whether this address lies in a block that `empty` has given out since that `time.monotonic()`."""
     with _lock:

@@ -96,8 +96,12 @@ def _render_clip(out: np.ndarray, frames: np.ndarray, crop: Crops, table: np.nda
     left = scaled_width - width - left if crop.flipped else left
     whole = (scaled_height, scaled_width) == (height, width)
     floats = scaled = None  # OpenCV fills these again for as long as their size stays the same.
+    planes: list[np.ndarray] = []
     for number, (y, x, box_height, box_width) in enumerate(crop.boxes):
-        for channel, plane in enumerate(cv2.split(frames[number, y : y + box_height, x : x + box_width])):
+        if not planes or planes[0].shape != (box_height, box_width):
+            planes = buffers.planes(box_height, box_width)
+        cv2.split(frames[number, y : y + box_height, x : x + box_width], planes)
+        for channel, plane in enumerate(planes):
             if crop.flipped:
                 cv2.flip(plane, 1, dst=plane)
             floats = cv2.addWeighted(plane, scales[channel], plane, 0, offsets[channel], floats, cv2.CV_32F)

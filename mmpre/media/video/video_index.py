@@ -95,7 +95,8 @@ def _first_frame_header(file: BlobFile, scan: Scan, format_name: str) -> tuple[i
         if scan.codec == "vp9" and "webm" in format_name and not matroska.may_be_turned(file, scan.first.pos or 0):
             bare: Any = configure(av.CodecContext.create("vp9", "r"))
             with contextlib.suppress(av.FFmpegError):
-                bare.decode(packet_of(data[:_VP9_HEADER_BYTES]))
+                # Any other last byte might pass for the marker of a packet with several frames.
+                bare.decode(packet_of(data[:_VP9_HEADER_BYTES] + b"\0"))
             if bare.width:
                 return bare.height, bare.width, _UPRIGHT, False
         if scan.keys[0]:
