@@ -24,10 +24,10 @@ def _remedies(profile: Profile) -> Iterator[tuple[float, str]]:
     if (share := profile.share("decode")) >= _DOMINANT:
         if not profile.reads_clips:
             remedy = "if the files are much larger than the model's input, store smaller copies."
-        elif profile.cache == "frames":
+        elif profile.cache in ("video", "frames"):
             remedy = "the frames are cached already; a smaller --short_side in `mmpre cache` makes them cheaper."
         else:
-            remedy = "cache frames, with `mmpre cache --media frames`, and compare with --cache_dir."
+            remedy = "cache small copies, with `mmpre cache --media video`, and compare with --cache_dir."
         yield share, f"Decoding is {share:.0%}: {remedy}"
     if (share := sum(profile.share("plan", step) for step in profile.probes)) >= _LARGE and not profile.cache:
         yield share, f"Indexing files is {share:.0%}: `mmpre cache` stores each file's index."

@@ -80,7 +80,8 @@ def cache(  # type: ignore[empty-body]
     bindings: str | Sequence[str] = (),
     media: str = "original",
     quality: int = 90,
-    short_side: int = 256,
+    short_side: int | None = None,
+    all_frames: bool = False,
     name: str | None = None,
     on_error: str | None = None,
     overwrite: bool = False,
@@ -94,8 +95,10 @@ def cache(  # type: ignore[empty-body]
     It takes its settings as `export` does, from `cache.NAME`.
 
     Args:
-        media: How clips are stored, as for `--media`.
+        media: "original" keeps the files' bytes, "video" small H.264, and "frames" JPEGs with decoded audio.
         quality: Of re-encoded frames, 1..100.
-        short_side: Larger re-encoded frames are shrunk to it.
+        short_side: Larger re-encoded frames are shrunk to it. By default "video" has the recipe's size, and "frames"
+            has 256.
+        all_frames: Keeps every frame whole in "video", even if the recipe always reads the same pixels.
         name: The Task that the cache goes under in `out`. By default it is the recipe's name, or its file's.
     """
