@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import mmpre
 from mmpre.core.plans import VideoPlan
-from mmpre.pipeline import maps
+from mmpre.pipeline import feed, maps
 from tests import toy
 
 traces = []
@@ -76,7 +76,7 @@ def test_large_plans_take_several_places_of_a_parallel_map(monkeypatch):
         maps.scale_for(plans.element_spec),
     )
     rows = []
-    for example in maps.apply([decode], plans, 12):
+    for example in feed.with_threads(maps.apply([decode], plans, 12), 5):  # TensorFlow adds no prefetch of its own.
         rows.append(int(example["row"]))
         assert rows[-1] >= 17 or max(started) <= rows[-1] + 2  # Half the budget each, beside the one handed over.
     assert rows == sorted(started) == list(range(30))
