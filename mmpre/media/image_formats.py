@@ -1,6 +1,7 @@
 """The little that is read from the structure of image files, without a decoder."""
 
 import re
+import struct
 import zlib
 from collections.abc import Iterator
 
@@ -15,6 +16,13 @@ _ORIENTATION_KEYS = (b"XML:com.adobe.xmp", b"Raw profile type exif", b"exif")
 _LONGEST_TEXT = (1 << 20) - 1  # Pillow refuses the whole image for more.
 _HEVC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx"}
 _JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # Those with a length, and the end.
+_JPEG_FRAMES = (0xC0, 0xC1, 0xC2)  # Baseline, extended and progressive.
+_JPEG_TABLES_AND_METADATA = {0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}
+_JPEG_APP1, _JPEG_SCAN = 0xE1, 0xDA
+# An orientation other than 1: as an EXIF entry in either byte order, or in XMP. Other bytes may match by chance.
+_MAY_TURN = re.compile(
+    rb"\x01\x12\0(?!\x03\0\0\0\x01\0\x01)|\x12\x01.\0(?!\x01\0\0\0\x01\0)|tiff:Orientation(?!(=\"|>)1)", re.DOTALL
+)
 
 
 def animation_format(file: BlobFile) -> str:
@@ -37,6 +45,27 @@ def is_heic(file: BlobFile) -> bool:
     head = file.at(0, 64)
     brands = {head[start : start + 4] for start in range(8, min(64, int.from_bytes(head[:4])), 4)}
     return head[4:8] == b"ftyp" and bool(brands & _HEVC_BRANDS)
+
+
+def upright_jpeg_size(file: BlobFile) -> tuple[int, int] | None:
+    """Returns the (height, width) of an ordinary JPEG that needs no turning, many times faster than Pillow; or None."""
+    start, size = 2, None
+    if file.at(0, 2) != b"\xff\xd8":
+        return None
+    while len(head := file.at(start, 10)) == 10:
+        mark, kind, length, bits, height, width, channels = struct.unpack(">BBHBHHB", head)
+        if mark != 0xFF or length < 2:
+            break
+        if kind == _JPEG_SCAN:
+            return size
+        if kind in _JPEG_FRAMES and bits == 8 and height and width and channels in (1, 3):
+            size = height, width
+        elif kind not in _JPEG_TABLES_AND_METADATA:
+            break
+        if kind == _JPEG_APP1 and _MAY_TURN.search(file.at(start, 2 + length)):
+            break
+        start += 2 + length
+    return None
 
 
 def webp_with_alpha(data: bytes) -> bytes:

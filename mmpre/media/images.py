@@ -65,7 +65,7 @@ def read_image(path: Source, *, orient: bool = True, alpha: str = "white") -> np
     check_choice("alpha", alpha, ALPHA_CHOICES)
     file = BlobFile(find_blob(path))
     if (pixels := _decode_plain_jpeg(file)) is not None:
-        if orient:
+        if orient and not image_formats.upright_jpeg_size(file):
             with open_image(file, whole=False) as image:
                 if (orientation := _orientation(image)) in _TRANSPOSITIONS:
                     return np.array(Image.fromarray(pixels).transpose(_TRANSPOSITIONS[orientation]))
@@ -78,14 +78,17 @@ def read_image(path: Source, *, orient: bool = True, alpha: str = "white") -> np
 
 def image_size(source: Source, *, orient: bool = True) -> tuple[int, int]:
     """Returns the (height, width) that `read_image` gives, from the header alone."""
-    with open_image(BlobFile(find_blob(source)), whole=False) as image:
-        is_sideways = orient and _orientation(image) in (5, 6, 7, 8)
-        return (image.width, image.height) if is_sideways else (image.height, image.width)
+    size, orientation = size_and_orientation(source)
+    return (size[1], size[0]) if orient and orientation in (5, 6, 7, 8) else size
 
 
 def size_and_orientation(source: Source) -> tuple[tuple[int, int], int]:
     """Returns the stored (height, width), and the EXIF orientation from 1 (upright) to 8, from the header alone."""
-    with open_image(BlobFile(find_blob(source)), whole=False) as image:
+    file = BlobFile(find_blob(source))
+    if size := image_formats.upright_jpeg_size(file):
+        check_pixels(file.blob.name, *size)
+        return size, 1
+    with open_image(file, whole=False) as image:
         orientation = _orientation(image)
         return (image.height, image.width), orientation if orientation in _TRANSPOSITIONS else 1
 

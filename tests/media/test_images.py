@@ -32,6 +32,20 @@ def test_exif_orientation(image_format, orientation):
         assert marked.bar_code(read_image(data, orient=False)) == 5
 
 
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("place", ["<H", ">H", "<L", ">L", '="{}"', ">{}<"])
+def test_a_jpegs_orientation_is_found_however_it_is_stored(place, orientation):
+    if "{}" in place:
+        options = {"xmp": f"<a tiff:Orientation{place.format(orientation)}>".encode()}
+    else:
+        order, kind = place
+        entry = struct.pack(f"{order}HLHHHL", 42, 8, 1, 0x112, 3 if kind == "H" else 4, 1)
+        value = struct.pack(place, orientation).ljust(8, b"\0")
+        options = {"exif": b"Exif\0\0" + (b"II" if order == "<" else b"MM") + entry + value}
+    data = encoded(Image.new("RGB", (16, 8)), "JPEG", progressive=True, **options)
+    assert image_size(data) == read_image(data).shape[:2] == ((8, 16) if orientation == 1 else (16, 8))
+
+
 @pytest.mark.parametrize(
     ("mode", "image_format"),
     [("L", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG"), ("LA", "PNG"), ("P", "GIF"), ("RGB", "BMP"), ("RGB", "PPM")],
