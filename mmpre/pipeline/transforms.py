@@ -67,9 +67,9 @@ class Transform:
         """Returns what a batch would hold in this row's slot, as NumPy values.
 
         Args:
-            item: A file's path, its bytes, a PIL image, uint8 pixels or {"array": ..., "sampling_rate": ...}; or a
-                row as a dict, in which any of those may stand for a file. With a source of your own, it is a row
-                that the source would give.
+            item: A file's path, its bytes, a PIL image, a uint8 image or video, or audio as
+                {"array": ..., "sampling_rate": ...}; or a row as a dict, in which any of those may stand for a file.
+                With a source of your own, it is a row that the source would give.
             row: The row's number. With `epoch` and the seed it decides what the steps sample.
             epoch: See `row`.
 

@@ -13,8 +13,8 @@ from PIL import Image, ImageOps
 from tools.parity_checks import Case, write_checkpoint
 
 _PUBLISHED = ("google/vit-base-patch16-224", "microsoft/resnet-50", "facebook/dinov2-small")
-_CLASSES = ("Beit", "Bit", "CLIP", "ConvNext", "DeiT", "MobileNetV1", "MobileNetV2", "Pvt", "Siglip", "Siglip2", "ViT")
-_BY_HAND = {
+CLASSES = ("Beit", "Bit", "CLIP", "ConvNext", "DeiT", "MobileNetV1", "MobileNetV2", "Pvt", "Siglip", "Siglip2", "ViT")
+BY_HAND = {
     "deit": {"feature_extractor_type": "DeiTFeatureExtractor", "size": 255, "crop_size": 224, "resample": 3},
     "convnext": {"size": 200, "crop_pct": 0.9, "resample": 1},
     "swin": {"size": {"height": 96, "width": 160}, "do_normalize": False},
@@ -65,7 +65,7 @@ def _pair(name: str, source: str | Path, rows: list[dict[str, str]], length: int
     return Case(name, f"hf:{source}", rows, expected)
 
 
-def _clip(folder: Path) -> Path:
+def write_clip(folder: Path) -> Path:
     letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     pieces = [*letters, *(f"{letter}</w>" for letter in letters), "do", "dog</w>", "<|startoftext|>", "<|endoftext|>"]
     vocabulary = {piece: number for number, piece in enumerate(pieces)}
@@ -75,7 +75,7 @@ def _clip(folder: Path) -> Path:
     return folder
 
 
-def _naflex(folder: Path) -> Path:
+def write_naflex(folder: Path) -> Path:
     pieces = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *(f"<0x{byte:02X}>" for byte in range(256))]
     tokenizer = transformers.Siglip2Tokenizer(
         {piece: number for number, piece in enumerate(pieces)}, add_eos_token=True
@@ -89,15 +89,16 @@ def cases(folder: Path, media: Path) -> Iterator[Case]:
     files = _files(folder, media)
     for name in _PUBLISHED:
         yield _classifier(name, name, files)
-    for name in _CLASSES:
+    for name in CLASSES:
         named = {"image_processor_type": f"{name}ImageProcessor"}
         yield _classifier(f"{name} at its defaults", write_checkpoint(folder / name, preprocessor_config=named), files)
-    for model, settings in _BY_HAND.items():
+    for model, settings in BY_HAND.items():
         written = write_checkpoint(folder / f"own_{model}", preprocessor_config=settings, config={"model_type": model})
         yield _classifier(f"{model} with {settings}", written, files)
     coco = json.loads((media / "coco/annotations/captions_val2017.json").read_text())
     captions = [*_CAPTIONS, *(each["caption"].strip() for each in coco["annotations"])]
     rows = [{"path": str(path), "caption": caption} for path, caption in zip(files, captions, strict=False)]
-    yield _pair("google/siglip-base-patch16-224, with text", "google/siglip-base-patch16-224", rows, 64)
-    yield _pair("CLIP, with text", _clip(folder / "clip_pair"), rows, 77)
-    yield _pair("SigLIP 2 NaFlex, with text", _naflex(folder / "naflex_pair"), rows, 64)
+    for name in ("google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"):
+        yield _pair(f"{name}, with text", name, rows, 64)
+    yield _pair("CLIP, with text", write_clip(folder / "clip_pair"), rows, 77)
+    yield _pair("SigLIP 2 NaFlex, with text", write_naflex(folder / "naflex_pair"), rows, 64)

@@ -19,7 +19,7 @@ _FILES = (
     "awkward/100427.webm",
     "awkward/phone clip (1) é.mov",
 )
-_CHECKPOINTS = {
+CHECKPOINTS = {
     "VideoMAE, as published": ("videomae", {"feature_extractor_type": "VideoMAEFeatureExtractor", "size": 224}),
     "VideoMAEVideoProcessor": ("videomae", {"video_processor_type": "VideoMAEVideoProcessor"}),
     "TimesformerVideoProcessor": ("timesformer", {"video_processor_type": "TimesformerVideoProcessor"}),
@@ -36,18 +36,27 @@ def _middle_frames(path: str) -> Any:
     return decoder[first : first + _FRAMES]
 
 
-def _expected(folder: Path, takes_images: bool, row: Mapping[str, Any]) -> dict[str, Any]:
+def checkpoint_files(model: str, settings: Mapping[str, Any], frames: int) -> dict[str, Any]:
+    """Returns the JSON files of one of CHECKPOINTS."""
+    name = "preprocessor_config" if "feature_extractor_type" in settings else "video_preprocessor_config"
+    config = {"model_type": model, "frames_per_clip" if model == "vjepa2" else "num_frames": frames}
+    return {name: settings, "config": config}
+
+
+def process(folder: Path, pixels: Any) -> dict[str, Any]:
+    """Returns what a checkpoint's processor makes of one image, or of a list of frames."""
+    takes_images = (folder / "preprocessor_config.json").exists()
     loader = transformers.AutoImageProcessor if takes_images else transformers.AutoVideoProcessor
-    made = loader.from_pretrained(folder)(list(_middle_frames(row["path"])), return_tensors="pt")
-    return {key: value[0] for key, value in made.items()}
+    return {key: value[0] for key, value in loader.from_pretrained(folder)(pixels, return_tensors="pt").items()}
+
+
+def _expected(folder: Path, row: Mapping[str, Any]) -> dict[str, Any]:
+    return process(folder, list(_middle_frames(row["path"])))
 
 
 def cases(folder: Path, media: Path) -> Iterator[Case]:
     rows = [{"path": str(media / name)} for name in _FILES]
-    for number, (name, (model, settings)) in enumerate(_CHECKPOINTS.items()):
-        takes_images = "feature_extractor_type" in settings
-        files = {"preprocessor_config" if takes_images else "video_preprocessor_config": settings}
-        config = {"model_type": model, "frames_per_clip" if model == "vjepa2" else "num_frames": _FRAMES}
-        written = write_checkpoint(folder / str(number), config=config, **files)
+    for number, (name, (model, settings)) in enumerate(CHECKPOINTS.items()):
+        written = write_checkpoint(folder / str(number), **checkpoint_files(model, settings, _FRAMES))
         bindings = ["SAMPLER = @sample_dense", "sample_dense.stride = 1"]
-        yield Case(name, f"hf:{written}", rows, functools.partial(_expected, written, takes_images), bindings)
+        yield Case(name, f"hf:{written}", rows, functools.partial(_expected, written), bindings)

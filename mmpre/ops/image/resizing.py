@@ -4,7 +4,7 @@
 - "torch": bilinear in float32, not antialiased. For uint8 it is a level away from OpenCV's in many pixels.
 - "pillow" (bilinear), "pillow_bicubic", "pillow_lanczos": antialiased, for uint8 only. Also "pillow_nearest".
 - "simd_bilinear", "simd_bicubic", "simd_lanczos": Pillow's filters by fast_image_resize, five times as fast. They
-  differ from Pillow's results by rounding, about 0.2 levels on average. Where that library is absent, Pillow stands in.
+  differ from Pillow's results by rounding, about 0.2 levels on average. On Linux on ARM, Pillow stands in.
 - "tensorflow_bilinear" and the other filters of `tf.image.resize`: antialiased, in float32, for tensors only.
 """
 
@@ -24,17 +24,19 @@ try:
 except ImportError:  # It has no build for Linux on ARM.
     cykooz_resizer = None  # type: ignore[assignment]
 
-_SIMD_FILTERS = {"simd_bilinear": "bilinear", "simd_bicubic": "catmull_rom", "simd_lanczos": "lanczos3"}
+# The library's name for each filter, and the method that stands in for it.
+_SIMD_FILTERS = {
+    "simd_bilinear": ("bilinear", "pillow"),
+    "simd_bicubic": ("catmull_rom", "pillow_bicubic"),
+    "simd_lanczos": ("lanczos3", "pillow_lanczos"),
+}
 _PILLOW_FILTERS = {
     "pillow": Image.Resampling.BILINEAR,
     "pillow_bicubic": Image.Resampling.BICUBIC,
     "pillow_lanczos": Image.Resampling.LANCZOS,
     "pillow_nearest": Image.Resampling.NEAREST,
-    "simd_bilinear": Image.Resampling.BILINEAR,
-    "simd_bicubic": Image.Resampling.BICUBIC,
-    "simd_lanczos": Image.Resampling.LANCZOS,
 }
-METHODS = ("opencv", *_PILLOW_FILTERS, "torch")  # Those that also work inside a kernel.
+METHODS = ("opencv", *_PILLOW_FILTERS, *_SIMD_FILTERS, "torch")  # Those that also work inside a kernel.
 TENSORFLOW_FILTERS = ("area", "bicubic", "bilinear", "gaussian", "lanczos3", "lanczos5", "mitchellcubic", "nearest")
 
 
@@ -42,7 +44,7 @@ def resize(frames: Any, height: Any, width: Any, *, method: str) -> tf.Tensor:
     """Resizes uint8 or floats [..., H, W, 3] to [..., height, width, 3] of the same dtype. Levels are rounded."""
     check_choice("resize method", method, [*METHODS, *(f"tensorflow_{name}" for name in TENSORFLOW_FILTERS)])
     frames = tf.convert_to_tensor(frames)
-    if method in _PILLOW_FILTERS and frames.dtype != tf.uint8:
+    if method in (*_PILLOW_FILTERS, *_SIMD_FILTERS) and frames.dtype != tf.uint8:
         raise ConfigError(f"The method {method!r} resizes uint8, not {frames.dtype.name}. Resize before normalising.")
     shape = [*frames.shape[:-3], *map(tf.get_static_value, (height, width)), frames.shape[-1]]
     if method in METHODS:
@@ -68,7 +70,7 @@ def resize_frame(frame: np.ndarray, size: tuple[int, int], method: str, out: np.
     """Resizes one [H, W, 3] array to (height, width) by one of METHODS. `out`, if given, may hold the result."""
     if frame.shape[:2] == size:
         return frame
-    if method in _SIMD_FILTERS and cykooz_resizer:
+    if method in _SIMD_FILTERS:
         return _resize_with_simd(frame, size, method)
     if method in _PILLOW_FILTERS:
         return np.asarray(Image.fromarray(frame).resize(size[::-1], _PILLOW_FILTERS[method]))
@@ -83,13 +85,17 @@ def resize_frame(frame: np.ndarray, size: tuple[int, int], method: str, out: np.
 
 
 def _resize_with_simd(frame: np.ndarray, size: tuple[int, int], method: str) -> np.ndarray:
-    rgb, resizer = cykooz_resizer.PixelType.U8x3, cykooz_resizer.Resizer()
-    algorithm = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType[_SIMD_FILTERS[method]])
-    image = cykooz_resizer.ImageData(frame.shape[1], frame.shape[0], rgb, frame.tobytes())
+    name, stand_in = _SIMD_FILTERS[method]
     # Overshoots are clipped after each axis, so where a filter has any, the width comes first, as in torchvision.
-    for height in (size[0],) if method == "simd_bilinear" else (len(frame), size[0]):
+    heights = [size[0]] if method == "simd_bilinear" else [len(frame), size[0]]
+    if cykooz_resizer is None:
+        return resize_frame(resize_frame(frame, (heights[0], size[1]), stand_in), size, stand_in)
+    rgb, resizer = cykooz_resizer.PixelType.U8x3, cykooz_resizer.Resizer()
+    options = cykooz_resizer.ResizeOptions(cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType[name]))
+    image = cykooz_resizer.ImageData(frame.shape[1], frame.shape[0], rgb, frame.tobytes())
+    for height in heights:
         source, image = image, cykooz_resizer.ImageData(size[1], height, rgb)
-        resizer.resize(source, image, cykooz_resizer.ResizeOptions(algorithm))
+        resizer.resize(source, image, options)
     return np.frombuffer(image.get_buffer(), np.uint8).reshape(*size, 3)
 
 

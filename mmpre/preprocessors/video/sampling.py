@@ -65,15 +65,22 @@ def sample_sparse(
     length: int = 16,
     views: int = 4,
     random: bool = True,
+    keep_sampled: bool = False,
     key: str = "video",
 ) -> Example:
-    """Takes the middle frame of each of `length` spans, or a `random` one in training. Test takes `views` clips."""
+    """Takes the middle frame of each of `length` spans, or a `random` one in training. Test takes `views` clips.
+
+    Args:
+        keep_sampled: Takes a video of exactly `length` frames as it is. The spans would repeat some and miss others.
+    """
     plan, count = _unsampled(VideoPlan(example, key), split, length, views)
     if split == "train" and random:
-        return _keep(plan, sampling.random_sparse(count, length, seeds.uniform(seed, shape=[length])))
-    if split == "test":
-        return _keep(plan, sampling.sparse_views(count, length, views))
-    return _keep(plan, sampling.sparse_views(count, length, 1)[0])
+        indices = sampling.random_sparse(count, length, seeds.uniform(seed, shape=[length]))
+    elif split == "test":
+        indices = sampling.sparse_views(count, length, views)
+    else:
+        indices = sampling.sparse_views(count, length, 1)[0]
+    return _keep(plan, tf.where(count == length, tf.range(length), indices) if keep_sampled else indices)
 
 
 @step("plan")

@@ -82,7 +82,7 @@ class Packer:
             return self._plain_object(cell)
         if isinstance(cell, list | tuple):
             return [self.plain(each) for each in cell]
-        if (encoded := decoded.encode_image(cell)) is not None:
+        if (encoded := decoded.encode_pixels(cell)) is not None:
             return self.plain(encoded)
         return self.plain(simpler(cell))
 

@@ -1,6 +1,5 @@
 """A seqio `DataSource` as a manifest. Rows are shuffled by number, so it is read to its end first."""
 
-import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,6 @@ import numpy as np
 from mmpre import storage
 from mmpre.errors import ConfigError, ManifestError
 from mmpre.media.containers.signatures import media_kind
-from mmpre.media.video.frame_folders import FOLDER_FPS
 from mmpre.sources.columnar import in_memory
 from mmpre.sources.tfrecords.record_folders import prepared_folder
 
@@ -70,8 +68,6 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list):
         return list(map(_plain, value))
-    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 4 and value.shape[-1] in (1, 3):
-        return _encode_video(value)
     if isinstance(value, np.float32):
         return float(str(value))  # A float32 of 0.1 is meant as 0.1.
     if isinstance(value, bytes) and not media_kind(value):
@@ -80,17 +76,3 @@ def _plain(value: Any) -> Any:
         except UnicodeDecodeError:
             return value
     return value
-
-
-def _encode_video(frames: np.ndarray) -> bytes:
-    """Returns [T, H, W, C] as a video without loss, at the rate of a folder of frames."""
-    import av
-
-    output = io.BytesIO()
-    with av.open(output, "w", format="mov") as container:
-        stream: Any = container.add_stream("png", rate=round(FOLDER_FPS), options={"compression_level": "1"})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "rgb24"
-        for frame in np.broadcast_to(frames, (*frames.shape[:3], 3)):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
-        container.mux(stream.encode())
-    return output.getvalue()

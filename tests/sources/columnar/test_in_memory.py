@@ -79,7 +79,7 @@ def test_what_a_killed_process_left_is_removed():
         ([], ConfigError, "empty list"),
         ([{"image": b"a"}, {"image": None}], ManifestError, "<list>:2: the row names no file"),
         ([{"image": object()}], ManifestError, "<list>:1: in `image`, a cell is a object.* Give text"),
-        ([{"video": PIXELS[None]}], ManifestError, "<list>:1: .* no image"),
+        ([{"video": PIXELS[None, None]}], ManifestError, "<list>:1: .* no image"),
         ([{"audio": {"array": [0.0], "sampling_rate": 0}}], ManifestError, "`sampling_rate` is 0"),
         ([{"text": "a"}], ManifestError, "<list>: has no column 'path'"),
     ],
