@@ -24,26 +24,31 @@ def variants(data):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "codec", "rate", "channels", "is_listed"),
+    ("suffix", "codec", "rate", "channels"),
     [
-        ("mp3", "libmp3lame", 44100, 2, True),
-        ("mp3", "libmp3lame", 22050, 1, True),
-        ("mp3", "libmp3lame", 8000, 2, True),
-        ("wav", "pcm_s16le", 44100, 2, True),
-        ("flac", "flac", 48000, 2, False),
+        ("mp3", "libmp3lame", 44100, 2),
+        ("mp3", "libmp3lame", 22050, 1),
+        ("mp3", "libmp3lame", 8000, 2),
+        ("wav", "pcm_s16le", 44100, 2),
+        ("flac", "flac", 48000, 2),
+        ("flac", "flac", 4000, 1),  # More frames than one byte can number.
     ],
 )
-def test_whole_and_damaged_files(tmp_path, monkeypatch, suffix, codec, rate, channels, is_listed):
+def test_whole_and_damaged_files(tmp_path, monkeypatch, suffix, codec, rate, channels):
     noise = np.random.RandomState(0).normal(0, 0.1, (channels, 70001))
     data = marked.write_sound(tmp_path / f"a.{suffix}", noise, rate, codec).read_bytes()
     quick = list(map(outcome, variants(data)))
     with monkeypatch.context() as patch:
-        patch.delattr(scanner, "_from_packets" if is_listed else "_from_headers")
+        patch.delattr(scanner, "_from_packets")
         patch.delattr(samples, "_joined_stretches" if suffix == "wav" else "_stretches")
         assert len(media.read_audio(data, rate)) == 70001
     monkeypatch.setattr(scanner, "_from_headers", lambda *_: None)
     monkeypatch.setattr(samples, "_JOINTS", {})
-    assert quick == list(map(outcome, variants(data)))
+    for found, expected in zip(quick, map(outcome, variants(data)), strict=True):
+        if suffix == "flac" and found != expected:  # FFmpeg's parser hides damage by dropping frames.
+            assert "cannot be decoded" in found and expected != quick[0]
+        else:
+            assert found == expected
 
 
 def test_a_resampler_that_was_used_gives_what_a_new_one_gives(monkeypatch):

@@ -26,7 +26,7 @@ from mmpre.media.index import Audio
 
 _BLOCK_PACKETS = 512
 _WARM_UP_PACKETS = 24  # Enough for MP3's bit reservoir, and for Opus to settle.
-_PIECE_SAMPLES = 1 << 16  # Audio is mixed in pieces that stay in the processor's cache.
+_PIECE_SAMPLES = 1 << 15  # Audio is mixed in pieces that stay in the processor's cache.
 # The decoders that take many packets as one, and what parts those: a damaged MP3 frame reads the zeros after its end.
 _JOINTS = {"mp3": bytes(16), "flac": b""}
 _MOST_JOINED_BYTES = 1 << 24

@@ -1,4 +1,4 @@
-"""Lists the packets of a file's streams: from the tables or headers of MP4, MP3 and WAV, or else by reading it all."""
+"""Lists the packets of a file's streams: from the tables or headers of the usual formats, or else by demuxing it."""
 
 import array
 import dataclasses
@@ -15,7 +15,7 @@ from av.container import InputContainer
 from mmpre import limits
 from mmpre.media.blobs import BlobFile
 from mmpre.media.clips import corrupt, truncated
-from mmpre.media.containers import mp3, mp4, wav
+from mmpre.media.containers import flac, mp3, mp4, wav
 from mmpre.media.containers.ffmpeg import demux
 from mmpre.media.index import Track
 
@@ -79,7 +79,8 @@ def scan(file: BlobFile, container: InputContainer, streams: list[Any]) -> list[
     if container.format.name.startswith("mov") and (scans := _from_tables(file, container, streams)):
         return scans
     packets = demux(container, streams)
-    if container.format.name in ("mp3", "wav") and len(streams) == 1 and (first := next(packets, None)) is not None:
+    has_headers = container.format.name in ("flac", "mp3", "wav") and len(streams) == 1
+    if has_headers and (first := next(packets, None)) is not None:
         if found := _from_headers(file, container.format.name, streams[0], first):
             return [found]
         packets = itertools.chain([first], packets)
@@ -132,7 +133,7 @@ def _from_tables(file: BlobFile, container: InputContainer, streams: list[Any]) 
 
 
 def _from_headers(file: BlobFile, format_name: str, stream: Any, first: av.Packet) -> Scan | None:
-    """Lists an MP3's or a WAV's packets without the demuxer. Returns None if the file is in any way unusual."""
+    """Lists the packets of MP3, FLAC or WAV without the demuxer. Returns None if the file is in any way unusual."""
     start, duration, settings = first.pos, first.duration, _settings(stream)
     if start is None or first.pts != 0 or not duration or not settings or file.at(start, first.size) != bytes(first):
         return None
@@ -141,6 +142,8 @@ def _from_headers(file: BlobFile, format_name: str, stream: Any, first: av.Packe
         frame_samples = round(duration * stream.time_base * settings["sample_rate"])
         padding = mp3.padding(file, len(sizes), frame_samples, marked_samples(first)[0])
         durations = np.full(len(sizes), duration)
+    elif format_name == "flac" and (frames := flac.frames(file, start, most)) and frames[0][0] == first.size:
+        padding, (sizes, durations) = 0, frames
     elif stream.codec_context.name.startswith("pcm_") and (sizes := wav.packet_sizes(file, start)) is not None:
         padding, durations = 0, sizes.astype(np.int64) * duration // first.size
     if padding is None or sizes is None or len(sizes) > most:

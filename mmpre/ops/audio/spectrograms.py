@@ -73,7 +73,9 @@ def _count_frames(samples: int, window: int, hop: int, style: str) -> int:
 def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: float, *bands: Any) -> np.ndarray:
     import scipy.fft
 
-    triangles, style = _triangles(fft_samples, *bands), bands[-1]
+    style = bands[-1]
+    is_packed = style == "whisper" and power == 2  # OpenCV's transform is quicker, but rounds in its own way.
+    triangles = _triangles(fft_samples, is_packed, *bands)
     count = _count_frames(audio.shape[-1], window, hop, style)
     result = buffers.zeros((*audio.shape[:-1], triangles.shape[0], count), np.float32)
     if not audio.size or not count:
@@ -92,8 +94,12 @@ def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: floa
         for first in range(0, len(frames), _BLOCK_FRAMES):
             part = frames[first : first + _BLOCK_FRAMES]
             np.multiply(_emphasized(part) if is_kaldi else part, hann, out=block[: len(part), :window])
-            spectra = np.abs(scipy.fft.rfft(block[: len(part)])).astype(np.float32, copy=False)
-            spectra **= power
+            if is_packed:
+                spectra = cv2.dft(block[: len(part)], flags=cv2.DFT_ROWS)
+                spectra *= spectra
+            else:
+                spectra = np.abs(scipy.fft.rfft(block[: len(part)])).astype(np.float32, copy=False)
+                spectra **= power
             out[:, first : first + len(part)] = triangles @ cv2.transpose(spectra)
     return result
 
@@ -111,8 +117,13 @@ def _emphasized(frames: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def _triangles(fft_samples: int, sample_rate: int, num_bands: int, min_hz: float, max_hz: float, style: str) -> Any:
-    """Returns the [bands, bins] weights. Being sparse, they also keep the product out of BLAS and its threads."""
+def _triangles(
+    fft_samples: int, is_packed: bool, sample_rate: int, num_bands: int, min_hz: float, max_hz: float, style: str
+) -> Any:
+    """Returns the [bands, bins] weights. Being sparse, they also keep the product out of BLAS and its threads.
+
+    With `is_packed` they are for OpenCV's spectra, in which a bin's real and imaginary parts have a column each.
+    """
     import scipy.sparse
 
     bins, peaks = np.linspace(0, sample_rate // 2, fft_samples // 2 + 1), np.ones(num_bands)
@@ -126,7 +137,8 @@ def _triangles(fft_samples: int, sample_rate: int, num_bands: int, min_hz: float
     if style == "kaldi":
         bins, corners = np.log(700 + bins), np.log(700 + corners)
     weights = [np.interp(bins, corners[band : band + 3], [0, peak, 0]) for band, peak in enumerate(peaks)]
-    return scipy.sparse.csr_array(np.array(weights, np.float32))
+    columns = np.arange(1, fft_samples + 1) // 2 if is_packed else slice(None)
+    return scipy.sparse.csr_array(np.array(weights, np.float32)[:, columns])
 
 
 def log_energy(
