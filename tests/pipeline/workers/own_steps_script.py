@@ -39,7 +39,8 @@ def read(stream):
     with stream:
         seen = [[plain(batch), stream.state(), stream.skipped] for batch in stream]
         stream.seek(seen[3][1])
-        return {"whole": seen, "resumed": [plain(batch) for batch in stream], "again": plain(next(iter(stream)))}
+        found = {"whole": seen, "resumed": [plain(batch) for batch in stream], "again": plain(next(iter(stream)))}
+        return found | {"for jax": [batch["noise"].tolist() for batch in stream.as_dataset_iterator()]}
 
 
 if __name__ == "__main__":

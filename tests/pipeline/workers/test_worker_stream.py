@@ -23,6 +23,7 @@ def test_workers_give_the_same_batches_and_states_with_a_scripts_own_steps(tmp_p
     assert sorted(values) == sorted([0, -1, -2, -4, -5] * 2)
     assert results["2"]["whole"][-1][2] == 2
     assert (results["2"]["resumed"], results["2"]["again"]) == (batches[4:], batches[0])
+    assert results["2"]["for jax"] == [batch["noise"] for batch in batches[1:]]
     assert results["loader"] == batches[:3]
 
 

@@ -1,5 +1,6 @@
 """What one process shows. test_two_ranks.py has the rest."""
 
+import accelerate
 import pytest
 import torch
 import transformers
@@ -61,6 +62,18 @@ def test_an_endless_loader_resumes_from_the_checkpoint(loader, tmp_path):
     (checkpoint / "loader_state_0.json").unlink()
     with pytest.raises(mmpre.ConfigError, match="ignore_data_skip=True"):
         train(str(checkpoint))
+
+
+def test_a_wrapped_loader_is_refused_where_rank_0_would_deal_out_its_own_rows(loader):
+    """That is what Trainer does with an IterableDataset by default. The other ranks never read theirs."""
+
+    class Wrapped(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(loader(shard=(0, 2)))
+
+    accelerate.PartialState(cpu=True)
+    with pytest.raises(mmpre.ConfigError, match="Do not wrap it in a dataset"):
+        list(accelerate.data_loader.DataLoaderDispatcher(Wrapped(), batch_size=None))
 
 
 def test_settings_without_effect_and_partial_evaluations_are_refused(loader, tmp_path):

@@ -112,6 +112,13 @@ def test_what_would_train_on_the_wrong_rows_is_refused_on_every_rank(scenario, c
         assert remedy in rank[case]
 
 
+def test_trainers_ranks_that_share_a_model_get_the_same_batches_or_the_remedy(scenario):
+    first, second = scenario("shared batches")
+    assert all("shard=(rank // 2, world_size // 2)" in rank["default"] for rank in (first, second))
+    assert first["seen"] == second["seen"]
+    assert sorted(row for step in first["seen"] for row, _, _ in step) == ROWS
+
+
 def test_ranks_come_from_srun_a_group_or_a_mesh(scenario):
     assert scenario("srun") == [[0, 2], [1, 2]]
     ranks = scenario("shards")

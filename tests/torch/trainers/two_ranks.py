@@ -188,6 +188,17 @@ def refusals(early):
     return found
 
 
+def shared_batches():
+    """The Trainer is told of tensor parallelism over both ranks, though its model is not split."""
+
+    def train(**options):
+        trainer = mt.Trainer(with_trainer.Model(CLASSES), arguments("shared"), train_dataset=loader(**options))
+        trainer.get_tp_size = lambda: 2
+        return [batch["video"].flatten(1).tolist() for batch in trainer.get_train_dataloader()]
+
+    return {"default": refusal(train), "seen": train(shard=(0, 1))}
+
+
 def shards():
     def mesh(shape, *names):
         return dist.init_device_mesh("cpu", shape, mesh_dim_names=names or None)
@@ -204,7 +215,8 @@ def shards():
 
 def jax_mesh(port):
     address = f"127.0.0.1:{port}"
-    jax.distributed.initialize(address, 2, dist.get_rank(), coordinator_bind_address=address)
+    local = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
+    jax.distributed.initialize(address, 2, dist.get_rank(), **local)
     seen, step = [], with_jax.train_step
 
     def watched(weights, batch):
@@ -236,6 +248,7 @@ def run_rank(rank, ports):
         "evaluation": trainer_evaluation,
         "sft": sft,
         "refusals": lambda: refusals(early),
+        "shared batches": shared_batches,
         "shards": shards,
         "jax": lambda: jax_mesh(ports[1]),
     }
