@@ -109,7 +109,7 @@ def test_a_family_of_your_own_works_in_every_command(tmp_path, monkeypatch, caps
 
         (live,) = mmpre.load("birds", manifest="calls", batch_size=3, shuffle=False)
         np.testing.assert_allclose(live["level"][[0, 2]], [8000 / 32768, 16000 / 32768], rtol=0.05)
-        assert live["label"][[0, 2]].tolist() == [0, 1] and live["audio_mask"][0].sum() == 120
+        assert live["label"][[0, 2]].tolist() == [0, 1] and live["audio_mask"][0].sum() == 1 + 120  # Centred windows.
         assert main(["export", "birds", "--manifest", "calls", "--out", "export"]) == 0
         shutil.rmtree("calls")
         assert_same_batches(mmpre.load("birds", cache_dir="cache", batch_size=3, shuffle=False), [live])
