@@ -1,8 +1,17 @@
 """Feature info: what a feature is, so that jobs and adapters need not know which step made it. No TensorFlow."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class Sampled(NamedTuple):
+    """The frames of a file that are read in every epoch, and the (height, width) to which a `method` resizes them."""
+
+    path: str
+    numbers: Sequence[int]
+    size: tuple[int, int]
+    method: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,12 +23,14 @@ class Opening:
         template: The names of the frames in a folder, or "" if it reads no video.
         sample_rate: The rate at which it reads audio, or None if it reads none.
         needs_signal: Whether a row whose audio is silent is of no use to the recipe.
+        sampled: For a step that makes no `VideoPlan`: what a planned example, as NumPy values, reads of its videos.
     """
 
     step: str
     template: str = ""
     sample_rate: int | None = None
     needs_signal: bool = False
+    sampled: Callable[[Mapping[str, Any]], Iterable[Sampled]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -108,7 +108,7 @@ def stack(examples: tf.data.Dataset, batch_size: int, finishes: Sequence[Finish]
         valid = stacked["error"] == ""
         sources = _choose_sources(valid)
         batch = {REPORT + key: stacked[key] for key in (*_ONLY_REPORTED, *_ALSO_REPORTED) if key in stacked}
-        batch |= {key: _copy(stacked[key], sources) for key in specs if key not in (*large, *_ONLY_REPORTED)}
+        batch |= _copy({key: stacked[key] for key in specs if key not in (*large, *_ONLY_REPORTED)}, sources)
         for key in large:
             own = unwrap(key, stacked[key])
             if finish := by_key.get(key):
@@ -140,6 +140,11 @@ def _choose_sources(valid: tf.Tensor) -> tf.Tensor:
     return tf.where(valid, tf.range(valid.shape[0]), tf.gather(donors, turns))
 
 
-def _copy(values: tf.Tensor, sources: tf.Tensor) -> Any:
-    copied = tf.where(sources[0] < 0, tf.zeros([], values.dtype), tf.gather(values, tf.maximum(sources, 0)))
-    return tf.ensure_shape(copied, values.shape)
+def _copy(features: Example, sources: tf.Tensor) -> Example:
+    """The features share all the operations that they can, since each one lengthens the start and every batch."""
+    is_empty, slots, axis = sources[0] < 0, tf.maximum(sources, 0), tf.constant(0)
+    zeros = {dtype: tf.zeros([], dtype) for dtype in dict.fromkeys(values.dtype for values in features.values())}
+    return {
+        key: tf.where(is_empty, zeros[values.dtype], tf.raw_ops.GatherV2(params=values, indices=slots, axis=axis))
+        for key, values in features.items()
+    }

@@ -148,7 +148,7 @@ def open_rows(shards: ShardSet, recipe: Recipe, manifest: Any, root: Any, labels
     if details.get("sampled"):
         _check_plan(shards, recipe)
     if labels is not None:
-        facts |= class_facts(read_classes(labels).names if rows is None else rows.class_names)
+        facts |= class_facts(read_classes(labels, details["class_names"]).names if rows is None else rows.class_names)
     if differences := shards.differences(facts):
         raise DataError(
             f"{shards.folder}: the cache is stale: {'; '.join(differences[:4])}. Read it with the settings that it was "

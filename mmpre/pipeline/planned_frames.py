@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from mmpre.core import kernels
+from mmpre.core.features import openings
 from mmpre.core.plans import VideoPlan, plans_in
 from mmpre.core.steps import Example
 from mmpre.pipeline import maps
@@ -37,6 +38,7 @@ class FramePlanner:
         self._member, self._all_frames = member, all_frames
         self._fixed: list[set[str]] = []  # For each video's plan, the names of its fixed fields.
         self._short_sides: list[int | None] = []
+        self._samplers = [each.sampled for each in openings(member.recipe.features).values() if each.sampled]
         self._plan = None
         parts = member.compile("plan").parts
         if len(parts) == 1 and isinstance(parts[0], maps.Traced):  # A plain seqio preprocessor may do anything.
@@ -47,14 +49,14 @@ class FramePlanner:
     @property
     def samples_fixed_frames(self) -> bool:
         """Whether a cache that follows it may lack frames that other plan steps would read."""
-        return any("frames" in fixed for fixed in self._fixed)
+        return any("frames" in fixed for fixed in self._fixed) or (bool(self._samplers) and not self._all_frames)
 
     @property
     def short_side(self) -> int | None:
         """The short side that is enough for the recipe's random crops, if it takes any."""
         return min(filter(None, self._short_sides), default=None)
 
-    def _trace(self, part: maps.Traced, row: Example) -> tuple[tf.Tensor, list[Example]]:
+    def _trace(self, part: maps.Traced, row: Example) -> tuple[Example, list[Example]]:
         example = part.function.python_function(row)  # type: ignore[attr-defined]
         changing, videos = {row[key].op for key in _CHANGING}, []
         for plan in (plan for plan in plans_in(example) if isinstance(plan, VideoPlan)):
@@ -65,21 +67,28 @@ class FramePlanner:
             sides = plan.output_size if plan.crops else None
             self._short_sides.append(math.ceil(min(sides) * _CROP_MARGIN) if sides else None)
             videos.append(fields)
-        return example["error"], videos
+        return example, videos
 
     def of_row(self, row: int) -> dict[str, PlannedFrames]:
         """Returns the plan of each file that has one, by its path. A row that the plan steps reject has none."""
-        if self._plan is None or not self._fixed or not all("path" in fixed for fixed in self._fixed):
-            return {}
-        columns = self._member.columns(Slots(*np.array([[0], [0], [row], [0]], np.int64)), 0)
-        with tf.device("CPU:0"), kernels.translated_errors():
-            error, videos = self._plan({key: tf.constant(column[0]) for key, column in columns.items()})
         found: dict[str, PlannedFrames] = {}
-        for fields, fixed, short_side in () if error else zip(videos, self._fixed, self._short_sides, strict=True):
-            values = {name: tensor.numpy() for name, tensor in fields.items()}
-            path, planned = values["path"].decode(errors="surrogateescape"), _planned(values, fixed, short_side)
+        for path, planned in self._plans(row):
             found[path] = _merged(found[path], planned) if path in found else planned
         return found
+
+    def _plans(self, row: int) -> Iterator[tuple[str, PlannedFrames]]:
+        if self._plan is None or not (self._fixed or self._samplers) or any("path" not in x for x in self._fixed):
+            return
+        columns = self._member.columns(Slots(*np.array([[0], [0], [row], [0]], np.int64)), 0)
+        with tf.device("CPU:0"), kernels.translated_errors():
+            tensors = self._plan({key: tf.constant(column[0]) for key, column in columns.items()})
+        example, videos = tf.nest.map_structure(lambda tensor: tensor.numpy(), tensors)
+        if example["error"]:
+            return
+        for values, fixed, short_side in zip(videos, self._fixed, self._short_sides, strict=True):
+            yield values["path"].decode(errors="surrogateescape"), _planned(values, fixed, short_side)
+        for path, numbers, size, method in (each for sampler in self._samplers for each in sampler(example)):
+            yield path, PlannedFrames(None if self._all_frames else sorted(set(numbers)), size=size, method=method)
 
 
 def _may_change(tensor: tf.Tensor, changing: Collection[tf.Operation]) -> bool:

@@ -107,13 +107,18 @@ class Stream:
         self._examples = self._choose_examples(self._service)
         self.programs = self._examples.programs
         self._check_assembly()
-        self._batch_program = self._compile_batch_steps()
+        # Most streams are read from their start, so that dataset is traced just once. A served one cannot be reused.
+        self._prepared_batches = range(0 if self._service else self._end)
+        with tf.device("CPU:0"):
+            stacked = self._stacked(self._prepared_batches)
+            self._batch_program = self._compile_batch_steps(stacked)
+            self._prepared = self._with_batch_steps(stacked)
         self._position = 0
         self._exhausted = False
         self._started = 0.0
         self._iterator: Iterator[Example] | None = None
         self.class_names = feed.shared_class_names(members) or ()
-        self.element_spec, _ = split_report(self._build(range(0)).element_spec)
+        self.element_spec, _ = split_report(self._prepared.element_spec)
         self.finishes: Sequence[Finish] = (self._batch_program or self.programs[0]).finishes if options.compact else ()
 
     def _choose_examples(self, service: str | None) -> feed.Examples:
@@ -315,13 +320,17 @@ class Stream:
 
     def _build(self, batches: range) -> tf.data.Dataset:
         """Returns these batches with their reports. With a pack step, `batches.start` is a position."""
-        prefetch = self._options.prefetch
+        if batches == self._prepared_batches:
+            return self._prepared
         with tf.device("CPU:0"):
-            dataset = self._stacked(batches)
-            if self._batch_program:
-                dataset = self._batch_program(dataset, self._parallel_batches)
-                dataset = dataset.map(without_autograph(lambda batch: {k: v for k, v in batch.items() if k != "seed"}))
-            return feed.with_threads(dataset.prefetch(prefetch) if prefetch else dataset, self._threads)
+            return self._with_batch_steps(self._stacked(batches))
+
+    def _with_batch_steps(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        prefetch = self._options.prefetch
+        if self._batch_program:
+            dataset = self._batch_program(dataset, self._parallel_batches)
+            dataset = dataset.map(without_autograph(lambda batch: {k: v for k, v in batch.items() if k != "seed"}))
+        return feed.with_threads(dataset.prefetch(prefetch) if prefetch else dataset, self._threads)
 
     @property
     def _parallel_batches(self) -> int:
@@ -341,12 +350,11 @@ class Stream:
         if self._options.compact:
             batching.check_compact(self._recipe, self.programs[0])
 
-    def _compile_batch_steps(self) -> Program | None:
+    def _compile_batch_steps(self, stacked: tf.data.Dataset) -> Program | None:
         if not self._recipe.steps["batch"]:
             return None
         unfinished = self.programs[0].finishes if self._options.compact else ()
-        with tf.device("CPU:0"):
-            return compile_stages(self._recipe, ["batch"], self._stacked(range(0)), unfinished)
+        return compile_stages(self._recipe, ["batch"], stacked, unfinished)
 
     def _stacked(self, batches: range) -> tf.data.Dataset:
         """Returns the batches before their batch steps, with a `seed` if there are any."""

@@ -61,9 +61,10 @@ def store_video(
         shown = media_encoder.shrunk_size(info, short_side)
         planned = dataclasses.replace(planned, size=shown, method="ffmpeg", box=None)
     size, sampled = planned.size or own, planned.numbers
-    if sampled is None and math.prod(size) > math.prod(own):
-        size = own  # Enlarging every frame would only add bytes.
-    box = (sampled and planned.box) or (0, 0, *size)
+    box = planned.box if sampled else None
+    if math.prod(box[2:] if box else size) > math.prod(own):
+        size, box = own, None  # Enlarged frames would only take more bytes.
+    box = box or (0, 0, *size)
 
     data, index = _audio(path, clip, start, end, stored_as) if stored_as.sample_rate else (b"", Index(None, None))
     stored = bytearray(data)

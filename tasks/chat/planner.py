@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mmpre.core.features import Sampled
 from mmpre.errors import ConfigError, DataError
 from mmpre.media import images
-from mmpre.media.opener import open_clip
+from mmpre.media.opener import Clip, open_clip
 from mmpre.ops.text.chat_templates import ChatTemplate, Message, Segment, text_part
 from mmpre.ops.text.placeholders import widen_placeholders
 from mmpre.ops.text.vocabularies import vocabulary_from
 
 from . import frame_sampling
 from .frame_sampling import Sampling, Timeline
-from .models import Size, Visual, model_from
+from .models import ChatModel, Size, Visual, model_from
 
 IGNORED_LABEL = -100
 ON_LONG = ("reject", "fewer_frames", "fewer_pixels", "shrink")
@@ -81,15 +82,38 @@ def open_part(part: Mapping[str, Any], row: Row, fps: float) -> _Opened:
     return _Opened(files, frame_sampling.open_frames(files, start, end, fps))
 
 
-def read_frames(planned: Planned) -> Iterator[np.ndarray]:
+def read_frames(planned: Planned, size: Size | None = None) -> Iterator[np.ndarray]:
     """Yields an image, or one frame at a time, so that memory does not grow with a video's length."""
     if not planned.frames:
         yield from map(images.read_image, planned.files)
         return
-    clip = open_clip(planned.files[0], template=frame_sampling.FRAME_TEMPLATE, with_audio=False)
     numbers, repeats = np.unique(planned.frames, return_counts=True)
-    for frame, count in zip(clip.frames(numbers), repeats.tolist(), strict=True):
+    for frame, count in zip(_open(planned).frames(numbers, size=size), repeats.tolist(), strict=True):
         yield from [frame] * count
+
+
+def read_for_model(planned: Planned) -> tuple[Iterator[np.ndarray], Visual]:
+    """Returns the frames, and their `Visual` without any resizing that a cache has done already."""
+    size = _final_size(planned)
+    clip = _open(planned) if planned.frames else None
+    if clip and size == getattr(clip, "stored_size", None) and size != (clip.info.height, clip.info.width):
+        return read_frames(planned, size), planned.visual._replace(sizes=[size])
+    return read_frames(planned), planned.visual
+
+
+def _open(planned: Planned) -> Clip:
+    return open_clip(planned.files[0], template=frame_sampling.FRAME_TEMPLATE, with_audio=False)
+
+
+def _final_size(planned: Planned) -> Size:
+    height, width = planned.visual.sizes[-1]
+    return height, width
+
+
+def sampled_frames(example: Mapping[str, Any], model: ChatModel) -> Iterator[Sampled]:
+    """See `Opening.sampled`. Only the choice among answers is random, and the frames do not depend on it."""
+    videos = (planned for plan in example["media_plan"] for planned in decode_media(plan) if planned.frames)
+    return (Sampled(planned.files[0], planned.frames, _final_size(planned), model.method) for planned in videos)
 
 
 def encode_media(media: Sequence[Planned]) -> str:

@@ -30,7 +30,17 @@ from mmpre.preprocessors.expectations import require_after, uint8_pixels
 
 from . import frame_sampling, qwen, smolvlm  # noqa: F401 (A kernel finds a model among those that are imported.)
 from .models import ChatModel, model_from
-from .planner import IGNORED_LABEL, ON_LONG, Row, decode_media, encode_media, media_token_ids, planner_from, read_frames
+from .planner import (
+    IGNORED_LABEL,
+    ON_LONG,
+    Row,
+    decode_media,
+    encode_media,
+    media_token_ids,
+    planner_from,
+    read_for_model,
+    sampled_frames,
+)
 from .rows import read_media_chats
 
 steps.source(read_media_chats)
@@ -47,9 +57,10 @@ def _vocabulary(name: str) -> KernelVocabulary:
 
 def _describe_tokens(_: Features, settings: Settings) -> Features:
     vocabulary = functools.partial(_vocabulary, settings["tokenizer"])
+    sampled = functools.partial(sampled_frames, model=settings["model"])
     return {
         "input_ids": FeatureInfo("tokens", vocabulary=vocabulary, mask="attention_mask", details=settings),
-        "videos": FeatureInfo("clip", opening=Opening("lay_out_chat", frame_sampling.FRAME_TEMPLATE)),
+        "videos": FeatureInfo("clip", opening=Opening("lay_out_chat", frame_sampling.FRAME_TEMPLATE, sampled=sampled)),
     }
 
 
@@ -182,7 +193,7 @@ def _decode(description: str, length: int, error: str, plans: np.ndarray) -> tup
         try:
             for height, width in planned.visual.sizes:
                 limits.check(planned.files[0], "frame_pixels", height * width, "the number of pixels once resized")
-            model.write(place, read_frames(planned), planned.visual)
+            model.write(place, *read_for_model(planned))
         except MediaError as failure:  # A packed row keeps its tokens, so it must keep its units.
             place[...], failures[number] = 0, failures[number] or Rejection.from_error(failure).encode()
     for key, values in outputs.items():

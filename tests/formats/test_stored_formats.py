@@ -68,3 +68,10 @@ def test_a_cache_of_version_2_gives_its_lists(tmp_path):
     (member,) = select(recipe, "train", keep="tags").read(cache_dir=HERE / "cache_v2")
     assert member.rows.take([0, 1])["tags"].tolist() == [[1, 2], [0, 0]]
     assert contents(member.rows) == [b"A+B", b""]
+
+
+def test_a_cache_of_version_3_gives_its_sampled_frames_and_audio():
+    (batch,) = mmpre.load(HERE / "recipe.gin", "validation", cache_dir=HERE / "cache_v3", batch_size=1, compact=True)
+    # Frame i was filled with (20 * i, 100, 200). Both the file and the cache are lossy.
+    np.testing.assert_allclose(batch["video"][0].mean(axis=(1, 2)), [[40, 100, 200], [140, 100, 200]], atol=4)
+    assert np.abs(batch["audio"][0] - 0.5 * np.sin(2 * np.pi * 440 * np.arange(800) / 8000)).mean() < 0.03

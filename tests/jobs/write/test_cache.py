@@ -160,3 +160,11 @@ def test_it_needs_neither_the_files_that_macros_name_nor_the_readers_options(tmp
     (tmp_path / "own.csv").write_text("film\nother.mp4\n")
     with pytest.raises(mmpre.DataError, match="stale: the digest of the column"):
         mmpre.load(recipe, bindings=[f"MANIFEST = '{tmp_path}/own.csv'", columns], **options)
+
+
+def test_class_names_that_start_with_numbers_do_not_make_it_stale(tmp_path):
+    (tmp_path / "classes.txt").write_text("1 person\n2 people\n")
+    (tmp_path / "own.csv").write_text("path,label\nown.csv,2 people\nown.csv,1 person\n")
+    recipe, labels = toy.write_recipe(tmp_path), tmp_path / "classes.txt"
+    mmpre.cache(recipe, manifest=tmp_path / "own.csv", labels=labels, out=tmp_path)
+    assert mmpre.load(recipe, cache_dir=tmp_path, labels=labels, batch_size=1).class_names == ("1 person", "2 people")
