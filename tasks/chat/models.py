@@ -43,7 +43,7 @@ class ChatModel(abc.ABC):
     """The base of each model's module. Its fields are the settings of a processor.
 
     Attributes:
-        method: The filter that resizes, one of `banded.FILTERS`.
+        method: The filter that resizes, one of `resizing.METHODS`.
     """
 
     # By modality: the token that the model replaces by features, and the feature that holds the pixels.

@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
+import cv2
 import einops
 import numpy as np
 
+from mmpre.core import buffers
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, DataError, check_choice
-from mmpre.ops.image import banded
+from mmpre.ops.image import resizing
 
 from .frame_sampling import Timeline
 from .models import ChatModel, Size, Visual
@@ -110,10 +112,12 @@ class Qwen(ChatModel):
         steps, rows, columns = visual.grid
         line = np.dtype((np.void, side))  # NumPy copies a patch's line much faster as one value.
         patches = out.view(line).reshape(steps, rows // merge, columns // merge, merge, merge, 3, depth, side)
-        resized = (banded.resize_to_planes(frame, visual.sizes, self.method) for frame in frames)
-        for place, planes in itertools.zip_longest(range(steps * depth), resized):
-            if planes is not None:  # Else the last frame is repeated.
-                lines = planes.view(line).reshape(3, rows // merge, merge, side, columns // merge, merge)
+        size = rows * side, columns * side
+        planes = buffers.empty((3, *size), np.uint8)
+        lines = planes.view(line).reshape(3, rows // merge, merge, side, columns // merge, merge)
+        for place, frame in itertools.zip_longest(range(steps * depth), frames):
+            if frame is not None:  # Else the last frame is repeated.
+                cv2.split(resizing.resize_frame(frame, size, self.method), list(planes))
             patches[place // depth, ..., place % depth, :] = lines.transpose(1, 4, 2, 5, 0, 3)
 
     def read(self, units: np.ndarray, visual: Visual) -> list[np.ndarray]:
@@ -196,7 +200,7 @@ def qwen_vl(
     """
     fields = dict(locals())
     check_choice("version", version, ("2", "2.5", "3"))
-    check_choice("method", method, banded.FILTERS)
+    check_choice("method", method, resizing.METHODS)
     check_counts(**{name: value for name, value in fields.items() if name.endswith(("_size", "_pixels"))})
     check_counts(max_video_tokens=1 if max_video_tokens is None else max_video_tokens)
     if max_pixels < (least := (patch_size * merge_size) ** 2) or video_max_pixels < least:

@@ -2,17 +2,19 @@
 
 import dataclasses
 import datetime
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
+import cv2
 import numpy as np
 from num2words import num2words
 
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, DataError, check_choice
-from mmpre.ops.image import banded
+from mmpre.ops.image import resizing
 
 from .frame_sampling import Timeline
 from .models import ChatModel, Size, Visual
@@ -91,12 +93,13 @@ class SmolVlm(ChatModel):
         tile, (_, rows, columns) = self.tile_size, visual.grid
         if rows * columns == 1:
             for frame, place in zip(frames, out, strict=True):
-                banded.resize_to_planes(frame, visual.sizes, self.method, place)
+                cv2.split(resize_in_turn(frame, visual.sizes, self.method), list(place))
             return
         (image,) = frames
-        tiles = banded.resize_to_planes(image, visual.sizes, self.method).reshape(3, rows, tile, columns, tile)
-        out[:-1].reshape(rows, columns, 3, tile, tile)[...] = tiles.transpose(1, 3, 0, 2, 4)
-        banded.resize_to_planes(image, [*visual.sizes, (tile, tile)], self.method, out[-1])
+        tiles = resize_in_turn(image, visual.sizes, self.method).reshape(rows, tile, columns, tile, 3)
+        for (row, column), place in zip(np.ndindex(rows, columns), out, strict=False):
+            cv2.split(tiles[row, :, column], list(place))
+        cv2.split(resize_in_turn(image, [*visual.sizes, (tile, tile)], self.method), list(out[-1]))
 
     def read(self, units: np.ndarray, visual: Visual) -> list[np.ndarray]:
         return list(units.transpose(0, 2, 3, 1))
@@ -106,6 +109,28 @@ class SmolVlm(ChatModel):
 
     def dummy_features(self, token_ids: Mapping[str, int]) -> dict[str, np.ndarray]:
         return {"dummy_input_ids": np.full(self.tile_tokens, token_ids["image"], np.int64)}
+
+
+def resize_in_turn(frame: np.ndarray, sizes: Sequence[Size], method: str) -> np.ndarray:
+    """Resizes uint8 [H, W, 3] to each of `sizes` in turn, but without the large steps that leave no trace."""
+    heights, widths = (_steps_that_matter(sides) for sides in zip(frame.shape[:2], *sizes, strict=True))
+    for width in widths[:-1]:
+        frame = resizing.resize_frame(frame, (len(frame), width), method)
+    for height in heights:
+        frame = resizing.resize_frame(frame, (height, widths[-1]), method)
+    return frame
+
+
+def _steps_that_matter(sides: Sequence[int]) -> list[int]:
+    """Returns the lengths to take one axis through. A resize blurs only detail that is near the finest it can hold.
+
+    So a step is left out where the source, or else the result, has at most half the pixels of all its neighbours.
+    """
+    first, *between, last = (side for side, _ in itertools.groupby(sides)) if len({*sides}) > 1 else (sides[0],) * 2
+    if 2 * first <= min([*between, last]) or 2 * last <= min([first, *between]):
+        return [last]
+    coarse = [side for side in between if side < 2 * min(first, last)]
+    return [*(coarse or [min(side, 2 * max(first, last)) for side in between[:1]]), last]
 
 
 def _with_long_side(size: Size, side: int) -> Size:
@@ -145,7 +170,7 @@ def smolvlm(
         method: The filter that resizes.
     """
     fields = dict(locals())
-    check_choice("method", method, banded.FILTERS)
+    check_choice("method", method, resizing.METHODS)
     check_counts(tile_size=tile_size, tile_tokens=tile_tokens)
     check_counts(**{name: value for name, value in fields.items() if name.endswith("_edge") and value is not None})
     if not isinstance(split_images, bool):

@@ -12,6 +12,7 @@ class Demo:
     """One recipe's part of the demo. A family lists them as `DEMOS` in its `demo.py`.
 
     Attributes:
+        recipe: Its name, in which a `{}` stands for the demo's folder.
         manifest: One of `files`.
         macros: The gin macros to set. A `{}` in a text stands for the demo's folder.
         commands: Further ones to suggest, each as its words after `mmpre`, likewise with `{}`. They get the manifest

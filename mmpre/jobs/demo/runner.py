@@ -35,9 +35,9 @@ def run(out: str) -> None:
     sections, commands = [], [["list"]]
     for demo in demos:
         manifest, bindings = str(folder / demo.manifest), _bindings(folder, demo)
-        sample = Sample(demo.recipe, "train", count=_EXAMPLES, manifest=manifest, bindings=bindings)
+        sample = Sample(demo.recipe.format(folder), "train", count=_EXAMPLES, manifest=manifest, bindings=bindings)
         sections.append(preview_page.render(sample))
-        print(f"   {demo.recipe:<11} {_shapes(sample.specs)}", flush=True)
+        print(f"   {demo.recipe.replace('{}/', ''):<11} {_shapes(sample.specs)}", flush=True)
         flags = ["--manifest", manifest, *(word for binding in bindings for word in ("--gin", binding))]
         commands += [[*(word.format(folder) for word in words), *flags] for words in demo.commands]
     page = folder / "preview.html"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mmpre.jobs.preview.markup import Html, color, tag
+from mmpre.jobs.preview.markup import Html, color, panel, tag
 from mmpre.jobs.preview.slots import Slot
 
 KIND_COLORS = {"image": "#8fb4f5", "text without loss": "#8a93a6", "loss": "#12a566", "padding": "#8a93a622"}
@@ -49,3 +49,22 @@ def strip(name: str, values: np.ndarray, colors: Mapping[Any, str]) -> Html:
         style = f"flex:{run.stop - run.start};background:{colors[value]}"
         runs.append(tag("i", title=f"{value}: tokens {run.start} to {run.stop - 1}", style=style))
     return tag("div.strip", tag("span", name), tag("div.runs", runs))
+
+
+def overview(kinds: np.ndarray, numbered: Mapping[str, np.ndarray]) -> Html:
+    """Shows a sequence as strips: of each token's kind, one of KIND_COLORS, and then of each of some ids."""
+    strips = [strip("loss", kinds, KIND_COLORS), *(strip(name, ids, id_colors(ids)) for name, ids in numbered.items())]
+    legend = (
+        tag("li", tag("i", style=f"background:{tint}"), kind, tag("b", f"{np.sum(kinds == kind):,}"))
+        for kind, tint in KIND_COLORS.items()
+    )
+    note = f"{np.sum(kinds != 'padding'):,} of {len(kinds):,} used"
+    return panel("Tokens", strips, tag("ul.legend.inline", legend), note=note)
+
+
+def row_heading(slot: Slot, number: int, title: str, note: str = "") -> tuple[str, str]:
+    """Returns the title and the note of one of a packed sequence's rows, or else these."""
+    if "packed_id" not in slot.features:
+        return title, note
+    is_lost = not slot.features["packed_valid"][number]
+    return f"Example {number}: {slot.features['packed_id'][number]}", "unreadable, so it has no loss" * is_lost

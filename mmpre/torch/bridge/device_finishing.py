@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmpre.core.finishing import FLAT, Finish, erase_boxes
+from mmpre.core.finishing import FLAT, Finish, erase_boxes, shown_length
 
 
 def finish_batch(pixels: torch.Tensor, finish: Finish, table: torch.Tensor, inputs: Mapping[str, Any]) -> torch.Tensor:
@@ -16,9 +16,11 @@ def finish_batch(pixels: torch.Tensor, finish: Finish, table: torch.Tensor, inpu
         pixels: The feature `finish.key`.
         finish: What is left to do.
         table: `finish.table`, on the device.
-        inputs: The features of `finish.inputs`, by its names: "index" and "shown" as tensors, the rest as arrays.
+        inputs: The features of `finish.inputs`, by its names: "index" as a tensor, the rest as arrays.
     """
     index = inputs.get("index")
+    if finish.layout == FLAT and finish.fill is not None:
+        return _finish_padded(pixels, finish, table, inputs["shown"])
     out = table.new_empty(finish.shape_of({finish.key: pixels, finish.index_key or "": index}, 1))
     if finish.layout == FLAT:
         for levels, place in zip(pixels, out, strict=True):
@@ -28,13 +30,32 @@ def finish_batch(pixels: torch.Tensor, finish: Finish, table: torch.Tensor, inpu
     else:  # The batch of images passes for one clip.
         _look_up_clips(pixels.flatten(0, -4)[None], None, table, f"t{finish.layout}", out.flatten(0, -4)[None])
     if finish.fill is not None:
-        shown = inputs["shown"]
-        out.masked_fill_(~shown.reshape(*shown.shape, *[1] * (out.ndim - shown.ndim)), finish.fill)
+        _fill(out, inputs["shown"], finish.fill)
     if finish.erase_mode:
         _erase(out, finish, inputs["erased_boxes"], inputs["erase_seed"])
     if finish.mixes:
         _mix(out.movedim(-1, 1) if finish.layout == "thwc" else out, inputs["mix_blend"], inputs["mix_boxes"])
     return out
+
+
+def _finish_padded(pixels: torch.Tensor, finish: Finish, table: torch.Tensor, shown: np.ndarray) -> torch.Tensor:
+    """Looks up no padding at an example's end, of which there may be far more than pixels."""
+    fill = finish.fill or 0.0
+    if pixels.is_cpu and not fill:  # NumPy's zeros take no memory until they are written to.
+        out = torch.from_numpy(np.zeros(pixels.shape, f"i{table.element_size()}")).view(table.dtype)
+    else:
+        out = table.new_full(pixels.shape, fill)
+    for levels, place, own in zip(pixels, out, shown, strict=True):
+        stop = shown_length(own)
+        _look_up(levels[:stop].reshape(-1, 3, finish.run), 1, table, place[:stop])
+        _fill(place[:stop], own[:stop], fill)
+    return out
+
+
+def _fill(out: torch.Tensor, shown: np.ndarray, fill: float) -> None:
+    if not shown.all():
+        hidden = torch.from_numpy(~shown).to(out.device, non_blocking=True)
+        out.masked_fill_(hidden.reshape(*shown.shape, *[1] * (out.ndim - shown.ndim)), fill)
 
 
 def _look_up(levels: torch.Tensor, channel_axis: int, table: torch.Tensor, out: torch.Tensor) -> None:

@@ -24,7 +24,7 @@ def deliver(
     Strings become lists of `str`, and signed integers int64. A compact batch is finished on the device.
     """
     # These steer loops on the host, so they never go to the device.
-    steering = [key for finish in finishes for name, key in finish.inputs.items() if name not in ("index", "shown")]
+    steering = [key for finish in finishes for name, key in finish.inputs.items() if name != "index"]
 
     def split(batch: Batch, tag: _T) -> tuple[Batch, tuple[Batch, _T]]:
         tensors = _to_tensors({key: array for key, array in batch.items() if key not in steering})

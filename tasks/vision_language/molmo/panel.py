@@ -32,18 +32,8 @@ def render(slots: Sequence[Slot]) -> Iterator[Html]:
     is_image = np.isin(tokens, vocabulary.image_token_ids)
     kinds = np.select([~real, losses > 0, is_image], ["padding", "loss", "image"], "text without loss")
     colors = token_panels.id_colors(subsegments)
-    strips = [
-        token_panels.strip("loss", kinds, token_panels.KIND_COLORS),
-        token_panels.strip("subsegment", subsegments, colors),
-    ]
-    strips += (
-        [token_panels.strip("example", sequences, token_panels.id_colors(sequences))] if "packed_id" in features else []
-    )
-    legend = (
-        tag("li", tag("i", style=f"background:{tint}"), kind, tag("b", f"{np.sum(kinds == kind):,}"))
-        for kind, tint in token_panels.KIND_COLORS.items()
-    )
-    yield panel("Tokens", strips, tag("ul.legend.inline", legend), note=f"{real.sum():,} of {len(tokens):,} used")
+    examples = {"example": sequences} if "packed_id" in features else {}
+    yield token_panels.overview(kinds, {"subsegment": subsegments, **examples})
 
     crops = list(_crop_blocks(slot, vocabulary))
     for number in np.unique(sequences[real]).tolist():
@@ -52,10 +42,8 @@ def render(slots: Sequence[Slot]) -> Iterator[Html]:
         owners = subsegments[np.minimum(places + 1, places[-1])] if "input_tokens" in features else subsegments[places]
         text = _text(vocabulary, tokens[places], is_image[places], losses[places], owners, colors)
         blocks = [block for place, block in crops if sequences[place] == number]
-        title, note = "Crops and text", "a neighbouring crop supplies the dimmed cells" if blocks else ""
-        if "packed_id" in features:
-            title = f"Example {number}: {features['packed_id'][number]}"
-            note = "" if features["packed_valid"][number] else "unreadable, so it has no loss"
+        note = "a neighbouring crop supplies the dimmed cells" if blocks else ""
+        title, note = token_panels.row_heading(slot, number, "Crops and text", note)
         yield panel(title, tag("div.conversation", tag("div.crops", blocks) if blocks else None, text), note=note)
 
 
