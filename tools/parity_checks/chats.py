@@ -2,6 +2,9 @@
 
 transformers decodes the videos itself, with torchcodec. Positions come from the models' own `get_rope_index`. Labels
 are checked by their text: they must decode to the answers, each with its end-of-turn token.
+
+No clip here has several video streams, of which torchcodec takes another. Nor is there one whose frames would move
+with torchcodec's rate for Matroska, which it estimates from timestamps that are rounded to milliseconds.
 """
 
 import functools
@@ -14,29 +17,16 @@ import torch
 import transformers
 
 from tools.parity_checks import Case, tiny_chat
-
-SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+from tools.parity_checks.tiny_chat import PUBLISHED, SMOLVLM2
 
 _IMAGES = (
     *("coco/val2017/000000006818.jpg", "coco/val2017/000000397133.jpg", "coco/val2017/000000226111.jpg"),
     *("images/Landscape_6.jpg", "images/grayscale.jpg", "images/cmyk.jpg"),
 )
 _VIDEOS = (
-    *("video/R6llTwEh07w.mp4", "video/v_SoccerJuggling_g23_c01.avi", "video/nasa_13013.mp4", "awkward/100427.webm"),
-    *("video/flipping_a_pancake.mkv", "av_sync/lrs3_C8zY0oAdQrs_00018.mp4"),
+    *("video/R6llTwEh07w.mp4", "video/v_SoccerJuggling_g23_c01.avi", "video/WUzgd7C1pWA.mp4", "awkward/100427.webm"),
+    *("video/av1_video.mkv", "av_sync/lrs3_C8zY0oAdQrs_00018.mp4"),
 )
-# The settings of the published checkpoints, whose files cannot always be had.
-_QWEN2 = {"min_pixels": 3136, "max_pixels": 12845056}
-_HALF = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-PUBLISHED: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
-    "qwen2_vl": (_QWEN2, _QWEN2),
-    "qwen2_5_vl": (_QWEN2, _QWEN2),
-    "qwen3_vl": (
-        {"size": {"shortest_edge": 65536, "longest_edge": 16777216}, **_HALF},
-        {"size": {"shortest_edge": 4096, "longest_edge": 25165824}, **_HALF},
-    ),
-    "idefics3": ({"size": {"longest_edge": 1456}, "max_image_size": {"longest_edge": 364}}, {}),
-}
 
 # A turn is a role, then its parts. A part is text, or a modality and a path.
 Turns = Sequence[Sequence[Any]]

@@ -15,6 +15,19 @@ CLASSES = {
     "smolvlm": "SmolVLM",
     "idefics3": "Idefics3",
 }
+SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+# The settings of the published checkpoints, whose files cannot always be had.
+_QWEN2 = {"min_pixels": 3136, "max_pixels": 12845056}
+_HALF = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+PUBLISHED: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "qwen2_vl": (_QWEN2, _QWEN2),
+    "qwen2_5_vl": (_QWEN2, _QWEN2),
+    "qwen3_vl": (
+        {"size": {"shortest_edge": 65536, "longest_edge": 16777216}, **_HALF},
+        {"size": {"shortest_edge": 4096, "longest_edge": 25165824}, **_HALF},
+    ),
+    "idefics3": ({"size": {"longest_edge": 1456}, "max_image_size": {"longest_edge": 364}}, {}),
+}
 QWEN_TEMPLATE = (
     "{% if messages[0].role != 'system' %}<|im_start|>system\nYou help.<|im_end|>\n{% endif %}"
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{% for part in turn.content %}"

@@ -27,6 +27,7 @@ from mmpre.media import images
 from mmpre.media.image_modes import ALPHA_CHOICES
 from mmpre.ops.image import image_sizes
 from mmpre.ops.image.pixels import CLIP_MEAN, CLIP_STD, DTYPES, LEVELS, PerChannel, rounded_table
+from mmpre.ops.text.placeholders import widen_placeholders
 from mmpre.ops.text.vocabularies import TextVocabulary, build_vocabulary, vocabulary_from
 from mmpre.preprocessors.columns import file_in
 from mmpre.preprocessors.descriptions import Settings
@@ -190,11 +191,10 @@ def _insert_image_tokens(
     crops, ids = layout_from(layout), vocabulary_from(vocabulary).image_token_ids
     placeholders = np.flatnonzero(tokens == ids.placeholder)
     blocks = [crops.image_tokens(crops.select_tiling((h, w)), ids) for h, w in sizes[: len(placeholders)].tolist()]
-    repeats = np.ones(len(tokens), np.int64)
-    repeats[placeholders] = [len(block.tokens) for block in blocks]
-    tokens, losses, subsegments = (np.repeat(values, repeats) for values in (tokens, losses, subsegments))
+    widths = [len(block.tokens) for block in blocks]
+    starts, (tokens, losses, subsegments) = widen_placeholders(placeholders, widths, tokens, losses, subsegments)
     places = [np.zeros((0, crops.cells**2), np.int32)]
-    for start, (block, cells) in zip((repeats.cumsum() - repeats)[placeholders].tolist(), blocks, strict=True):
+    for start, (block, cells) in zip(starts.tolist(), blocks, strict=True):
         tokens[start : start + len(block)], losses[start : start + len(block)] = block, 0
         places.append(np.where(cells >= 0, cells + start, cells))
     return tokens, losses, subsegments, np.concatenate(places)
