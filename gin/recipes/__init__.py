@@ -26,4 +26,14 @@ Macros:
     SEQUENCE_LENGTH (int): Tokens in a sequence.
     MAX_IMAGES, MAX_OBJECTS (int): The most images, or objects, in an example.
     INFERENCE (bool): Leaves out the last answer.
+    CHAT_TEMPLATE, VIDEO_CHAT_TEMPLATE (str): The chat template; another for rows with a video, or None.
+    ON_LONG (str): A chat that is too long is a bad row ("reject"), or gets "fewer_frames", "fewer_pixels" or both
+        ("shrink").
+    FRAME_SAMPLING (str): Whose rule picks a chat's frames: "qwen2", "qwen3", "qwen_vl_utils" or "smolvlm".
+    MIN_FRAMES, MAX_FRAMES (int): The fewest and the most frames of each video in a chat.
+    MIN_PIXELS, MAX_PIXELS, VIDEO_MIN_PIXELS, VIDEO_MAX_PIXELS (int): Qwen-VL's bounds on an image's area, and on a
+        frame's. For Qwen3-VL the latter cover all frames together.
+    LONGEST_EDGE (int): What SmolVLM2 and Idefics3 resize an image to.
+    SPLIT_IMAGES (bool): Whether they then cut it into tiles.
+    DUMMY_IMAGE (bool): Whether `model_inputs` adds an image to a batch that has none.
 """

@@ -34,7 +34,7 @@ def test_it_exports_and_previews_every_family(first_run):
     assert batch["offset_seconds"].tolist() == [1.2, -0.6]
     page = Page(folder / "preview.html")
     sections = [section["id"] for section in page.find("section")]
-    assert sections == [demo.recipe for demo in families.collect("demo", "DEMOS")]
+    assert sections == [demo.recipe.rpartition("/")[2] for demo in families.collect("demo", "DEMOS")]
     assert {"av_sync", "videomae", "refcoco", "kinetics", "molmo", "image_text", "speech_recognition"} < {*sections}
     assert len(page.find("article")) == len(sections) and "Bad rows" not in page.text
     links = [value for _, each in page.elements for key, value in each.items() if key in ("src", "href", "poster")]

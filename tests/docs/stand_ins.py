@@ -5,6 +5,7 @@ import transformers
 from mmpre.jobs.demo import scenes
 from mmpre.ops import write_byte_tokenizer
 from mmpre.ops.text.clip_tokenizer import PUBLISHED_NAME
+from tools.parity_checks import tiny_chat
 
 _COMMIT = "0" * 40
 _TINY = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
@@ -25,10 +26,17 @@ def _clip_tokenizer(folder):
     (folder / "merges.txt").write_text(scenes.clip_merges())
 
 
+def _smolvlm2(folder):
+    tiny_chat.write(folder, "smolvlm")
+    config = transformers.AutoConfig.from_pretrained(folder)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+
+
 # With each, the words by which a page shows that it needs it.
 _WRITERS = {
     "google/vit-base-patch16-224": (_vit, ()),
     "Qwen/Qwen2-7B": (_qwen_tokenizer, ("molmo",)),
+    tiny_chat.SMOLVLM2: (_smolvlm2, ()),
     PUBLISHED_NAME: (_clip_tokenizer, ("refcoco", "image_text")),
 }
 

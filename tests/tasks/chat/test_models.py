@@ -110,6 +110,6 @@ def test_a_dummy_image_runs_the_vision_tower_and_changes_no_loss(checkpoint, man
 
 
 def test_packing_is_refused_for_inference(checkpoint, manifest):
-    with pytest.raises(ConfigError, match="[Ll]eave out `pack`"):
+    with pytest.raises(ConfigError, match="leave out `pack`"):
         options = {"manifest": manifest([chat("a")]), "bindings": ["INFERENCE = True"]}
         next(mmpre.load(checkpoint("smolvlm"), "test", pack=True, **options))

@@ -50,8 +50,8 @@ def test_the_three_dialects_give_the_same_example(examples, spell):
     edge, whole = "<fake_token_around_image>", "<fake_token_around_image><global-img>[4]<fake_token_around_image>"
     assert spell("smolvlm", first) == (
         f"<|im_start|>User:{edge}<row_1_col_1>[4]{edge}<row_1_col_2>[4]\n\n{whole}HiYou are provided the following "
-        f"series of two frames from a 0:00:10 [H:MM:SS] video.\n\nFrame from 00:01:{whole}\nFrame from 00:09:{whole}\n\n"
-        "<end_of_utterance>\nAssistant: A <image>.<end_of_utterance>\n"
+        f"series of two frames from a 0:00:10 [H:MM:SS] video.\n\nFrame from 00:01:{whole}\nFrame from 00:09:{whole}"
+        "\n\n<end_of_utterance>\nAssistant: A <image>.<end_of_utterance>\n"
     )
     assert spell("smolvlm", first, "labels") == " A <image>.<end_of_utterance>"
     assert first["tile_mask"].sum() == 5 and not first["pixel_values"][5:].any()
