@@ -32,7 +32,9 @@ def test_the_code_runs(page, data, hub, tmp_path, monkeypatch, capsys, caplog, g
     pytest.importorskip("torch")
     from mmpre.torch import loader
 
-    monkeypatch.setitem(loader.__kwdefaults__, "workers", 0)  # A worker would import TensorFlow again.
+    # Each worker process would import TensorFlow again. Their own tests show that they give the same batches.
+    monkeypatch.setitem(loader.__kwdefaults__, "workers", 0)
+    monkeypatch.setattr(mmpre, "load", lambda *args, load=mmpre.load, workers=0, **options: load(*args, **options))
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "reader"))
     variables = {"__name__": "__main__"}
     for block in blocks.read(page):
