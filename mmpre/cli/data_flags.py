@@ -35,7 +35,7 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("balance", None, "A column whose values training samples equally often.", flag_values=values)
     flags.DEFINE_string("weights", None, "A column of weights by which training samples rows.", flag_values=values)
     flags.DEFINE_boolean("pack", False, "Put several rows into each token sequence.", flag_values=values)
-    flags.DEFINE_integer("seed", 0, "Fixes every random draw.", flag_values=values)
+    flags.DEFINE_integer("seed", 0, "Fixes every random choice.", flag_values=values)
     define_bindings(values)
 
 

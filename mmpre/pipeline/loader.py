@@ -60,7 +60,7 @@ def load(
         pack: Puts several rows into each sequence of a token recipe, and every row into each epoch. The rows' tokens
             are counted first, once, from headers and text.
         batch_size: Examples per batch on each rank.
-        seed: Fixes the order and every random draw.
+        seed: Fixes the order and every random choice.
         shard: (rank, number of ranks).
         epochs: How many, or None for no end. A stream with a pack step has no end either way.
         shuffle: By default only training is shuffled.

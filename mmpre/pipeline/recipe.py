@@ -50,7 +50,7 @@ def recipe(
 
     Args:
         source: Reads the manifest. A cache is cut after it.
-        plan: Steps that probe the file and draw what to decode.
+        plan: Steps that probe the file and choose what to decode.
         pack: True packs training as `pack=True` does. A pack step instead packs it endlessly, a window at a time.
         decode: The step that decodes what was planned, or one for each feature.
         tensor: Steps on decoded data.
