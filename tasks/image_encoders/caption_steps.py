@@ -27,6 +27,7 @@ class _Framing(NamedTuple):
     after: list[int]
     pad_id: int
     pads_left: bool
+    special_ids: frozenset[int] = frozenset()
 
 
 def _vocabulary(name: str) -> KernelVocabulary:
@@ -40,15 +41,24 @@ def _framing(description: str) -> _Framing:
         return _Framing([vocabulary.bos_id], [vocabulary.eos_id], 0, False)
     bare, framed = tokenizer.encode("a", add_special_tokens=False), tokenizer.encode("a")
     start = next(place for place in range(len(framed)) if framed[place : place + len(bare)] == bare)
-    return _Framing(
-        framed[:start], framed[start + len(bare) :], tokenizer.pad_token_id or 0, tokenizer.padding_side == "left"
-    )
+    before, after, pads_left = framed[:start], framed[start + len(bare) :], tokenizer.padding_side == "left"
+    return _Framing(before, after, tokenizer.pad_token_id or 0, pads_left, frozenset(tokenizer.all_special_ids))
+
+
+def _encode(description: str, caption: str) -> list[int]:
+    """The vocabulary keeps all markup as text, but encoders were trained with such tokens as Gemma's "<b>"."""
+    vocabulary = vocabulary_from(description)
+    if (tokenizer := vocabulary.pretrained) is not None:
+        ids = tokenizer.encode(caption, add_special_tokens=False, verbose=False)
+        if _framing(description).special_ids.isdisjoint(ids):
+            return ids
+    return vocabulary.encode(caption)
 
 
 @kernel("tokenize_caption")
 def _tokenize(description: str, caption: str, length: int) -> tuple[np.ndarray, np.ndarray]:
-    before, after, pad_id, pads_left = _framing(description)
-    tokens = [*before, *vocabulary_from(description).encode(caption)[: length - len(before) - len(after)], *after]
+    before, after, pad_id, pads_left, _ = _framing(description)
+    tokens = [*before, *_encode(description, caption)[: length - len(before) - len(after)], *after]
     real = slice(length - len(tokens), None) if pads_left else slice(len(tokens))
     ids, mask = np.full(length, pad_id, np.int64), np.zeros(length, np.int64)
     ids[real], mask[real] = tokens, 1

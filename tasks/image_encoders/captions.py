@@ -14,7 +14,7 @@ from mmpre.sources.saved_settings import with_saved_settings
 from mmpre.sources.table import ColumnMap, Table
 
 _COLUMNS = ("path", "id", "split", "caption")
-_OTHER_NAMES = ("captions", "text")
+_OTHER_NAMES = ("captions", "text", "txt")
 
 
 @with_saved_settings
@@ -30,7 +30,7 @@ def read_captions(
 
     Args:
         manifest: A general format with `path` and `caption`, which is one text or a list; or COCO's captions, of which
-            those of one image make one row. In place of `caption` it may have `captions` or `text`. Outside
+            those of one image make one row. In place of `caption` it may have `captions`, `text` or `txt`. Outside
             training it may list images alone, whose captions are then empty.
         split: The split to keep, if the manifest has a `split` column.
         root: What relative paths are joined to; by default the manifest's folder.

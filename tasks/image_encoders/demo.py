@@ -8,12 +8,12 @@ from mmpre.jobs.demo.entries import Demo, Files
 
 
 def _label(number: int) -> dict[str, Any]:
-    return {"label": f"{scenes.things_in(number)[0].shape} on the left"}
+    return {"label": f"{scenes.things_in(number)[1].shape} in the middle"}  # Training flips left and right.
 
 
 def _captions(number: int) -> dict[str, Any]:
-    first, *others = (f"a {thing.color} {thing.shape}" for thing in scenes.things_in(number))
-    return {"caption": [f"{first} beside {' and '.join(others)}", f"{first} on the left"]}
+    left, middle, right = (f"a {thing.color} {thing.shape}" for thing in scenes.things_in(number))
+    return {"caption": [f"{middle} between {left} and {right}", f"{middle} in the middle"]}
 
 
 _CLASSES: Files = {**scenes.image_files(), "image_classes.jsonl": functools.partial(scenes.json_lines, _label)}

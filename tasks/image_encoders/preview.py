@@ -1,10 +1,12 @@
 """Shows an image beside its caption, and puts NaFlex's patches together again."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
 import einops
 
+from mmpre.core.steps import Example
 from mmpre.jobs.preview import pixels, token_panels
 from mmpre.jobs.preview.markup import Html, panel, still, tag
 from mmpre.jobs.preview.slots import Panel, Slot
@@ -30,9 +32,15 @@ def _render(slots: Sequence[Slot]) -> Iterator[Html]:
         image, note = pixels.to_levels(slot, _KEY, values), f"{rows * columns} of {len(patches)} patches"
     else:
         image = pixels.to_images(slot, _KEY)
-    quotes = list(token_panels.quotes(slot, "input_ids"))
+    mask = {"attention_mask": slot.notes["caption_mask"]} if "caption_mask" in slot.notes else {}
+    quotes = list(token_panels.quotes(dataclasses.replace(slot, features=slot.features | mask), "input_ids"))
     title = f"{_KEY} and input_ids" if quotes else _KEY
     yield panel(title, tag("div.beside", tag("div.still", still(image)), tag("div", quotes)), note=note)
 
 
-PANELS = [Panel(_shows, _render)]
+def _notes(example: Example, _: Example) -> Example:
+    """SigLIP takes no mask, so its batches do not say where a caption ends."""
+    return {"caption_mask": example["attention_mask"]} if {"caption_list", "attention_mask"} <= {*example} else {}
+
+
+PANELS = [Panel(_shows, _render, _notes)]

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import mmpre
+import mmpre.tasks
 import mmpre.torch
 from mmpre.cli.main import main
 from tests.clips import assert_same_batches
@@ -64,6 +65,25 @@ def test_the_shown_recipe_and_a_task_give_the_checkpoints_batches(data, vit, tmp
         np.testing.assert_array_equal([each["pixel_values"] for each in examples], expected["pixel_values"])
     finally:
         seqio.TaskRegistry.remove("own_vit")
+
+
+def test_a_trainers_own_gin_includes_a_checkpoint(vit, global_gin):
+    gin.parse_config(f"include {vit!r}")
+    assert gin.query_parameter("%SIZE") == (16, 16)
+
+
+def test_a_caption_spells_the_tokenizers_markup_but_no_special_token(data, pairs, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pairs["naflex"], model_input_names=["input_ids"])
+    tokenizer.add_tokens(["<b>"])
+    tokenizer.save_pretrained(tmp_path)
+    name = f"hf:{write_checkpoint(tmp_path, preprocessor_config=VIT, config={'model_type': 'siglip'})}"
+    prepare, path = mmpre.transform(name, root=data), "photos/cat/a.png"
+    expected = tokenizer("a <b>", padding="max_length", max_length=64)["input_ids"]
+    assert prepare({"path": path, "caption": "a <b>"})["input_ids"].tolist() == expected
+    assert prepare({"path": path, "caption": "a <eos> b"})["input_ids"].tolist().count(tokenizer.eos_token_id) == 1
+    words = ["preview", name, "--manifest", str(data / "captions.jsonl"), "--split", "validation", "--examples", "1"]
+    assert main([*words, "--out", str(tmp_path / "page.html")]) == 0
+    assert f"{len(tokenizer.encode('a dog <b>'))} of 64 tokens" in Page(tmp_path / "page.html").text
 
 
 @pytest.mark.parametrize(
