@@ -92,7 +92,8 @@ def _first_frame_header(file: BlobFile, scan: Scan, format_name: str) -> tuple[i
     data = bytes(scan.first)
     frames = []
     with contextlib.suppress(av.FFmpegError):
-        if scan.codec == "vp9" and "webm" in format_name and not matroska.may_be_turned(file, scan.first.pos or 0):
+        is_vp9_in_matroska = scan.codec == "vp9" and format_name.startswith("matroska")
+        if is_vp9_in_matroska and not matroska.may_be_turned(file, scan.first.pos or 0):
             bare: Any = configure(av.CodecContext.create("vp9", "r"))
             with contextlib.suppress(av.FFmpegError):
                 # Any other last byte might pass for the marker of a packet with several frames.
