@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from mmpre.errors import ConfigError, MediaError
 from mmpre.media.clips import Box, MediaInfo, Numbers, Size, checked_numbers, crop, no_audio
-from mmpre.media.video.frame_folders import ImageClip, scale
+from mmpre.media.scaling import ANTIALIASED, resize_frame
+from mmpre.media.video.frame_folders import ImageClip
 
 _RUN_FRAMES = 16  # Neighbouring frames are fetched together, up to this many.
 # TensorFlow's decoder can crop but is slower, so a box must be a small share of the frame to gain by it.
@@ -50,7 +51,7 @@ class FrameClip:
         whole = (self.info.height, self.info.width)
         if box and size in (None, whole) and box[2] * box[3] <= _CROPPED_SHARE * whole[0] * whole[1]:
             return (_decode_box(image, box) for image in images)
-        return (crop(scale(_decode(image), *(size or whole)), box) for image in images)
+        return (crop(resize_frame(_decode(image), size or whole, ANTIALIASED), box) for image in images)
 
     def _images(self, places: list[int]) -> Iterator[bytes]:
         runs = itertools.groupby(enumerate(places), lambda pair: (pair[1] - pair[0], pair[0] // _RUN_FRAMES))

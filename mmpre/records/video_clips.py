@@ -10,7 +10,7 @@ import numpy as np
 from mmpre.errors import ConfigError, DataError, MediaError
 from mmpre.media.clips import Box, MediaInfo, Numbers, Size, check_pixels, checked_numbers, crop
 from mmpre.media.files import FileClip
-from mmpre.media.video.frame_folders import scale
+from mmpre.media.scaling import ANTIALIASED, resize_frame
 
 _logger = logging.getLogger("mmpre")
 
@@ -47,7 +47,7 @@ class VideoClip:
         frames = self.packets.frames(places, box=self._in_stored_box(whole))
         if shown != self.stored_size:
             _warn_of_other_size()
-        return (crop(scale(frame, *size), box) for frame in frames)
+        return (crop(resize_frame(frame, size, ANTIALIASED), box) for frame in frames)
 
     def _places(self, numbers: np.ndarray) -> np.ndarray:
         if (sampled := self._entry["sampled"]) is not None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from mmpre.core import buffers, seeds
 from mmpre.core.kernels import kernel
 from mmpre.core.plans import Crops
+from mmpre.media.scaling import resize_frame
 from mmpre.ops.arithmetic import divide
 from mmpre.ops.image import pixels
 
@@ -106,9 +107,10 @@ def _render_clip(out: np.ndarray, frames: np.ndarray, crop: Crops, table: np.nda
                 cv2.flip(plane, 1, dst=plane)
             floats = cv2.addWeighted(plane, scales[channel], plane, 0, offsets[channel], floats, cv2.CV_32F)
             if whole:
-                cv2.resize(floats, (width, height), dst=out[channel, number])
+                place = out[channel, number]
+                place[...] = resize_frame(floats, (height, width), "opencv", place)
             else:
-                scaled = cv2.resize(floats, (scaled_width, scaled_height), dst=scaled)
+                scaled = resize_frame(floats, (scaled_height, scaled_width), "opencv", scaled)
                 out[channel, number] = scaled[top : top + height, left : left + width]
 
 

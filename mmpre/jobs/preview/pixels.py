@@ -9,6 +9,7 @@ import numpy as np
 from PIL import ImageColor
 
 from mmpre.jobs.preview.slots import Slot
+from mmpre.media.scaling import resize_frame
 
 _MIN_SIDE = 8
 
@@ -87,7 +88,7 @@ def levels(values: np.ndarray, scale: Any, shift: Any) -> np.ndarray:
 
 def fitted(mask: np.ndarray, image: np.ndarray) -> np.ndarray:
     """Stretches a mask of any size over the image: float32 [H, W] in 0..1."""
-    return cv2.resize(mask.astype(np.float32), image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT).clip(0, 1)
+    return resize_frame(mask.astype(np.float32), image.shape[:2], "pillow_nearest").clip(0, 1)
 
 
 def outlined(image: np.ndarray, mask: np.ndarray, tint: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from mmpre.media.clips import Box, MediaInfo, Numbers, Size, check_pixels, check
 from mmpre.media.containers.ffmpeg import Budget
 from mmpre.media.image_modes import to_rgb
 from mmpre.media.images import open_image
-from mmpre.media.video.frame_folders import scale
+from mmpre.media.scaling import ANTIALIASED, resize_frame
 
 FORMATS = ("WEBP", "AVIF")
 _UNSTATED_MILLISECONDS = 100  # How long browsers show a frame that has no duration.
@@ -51,7 +51,7 @@ class AnimationClip:
         wanted = checked_numbers(self.blob.name, self.info, numbers).tolist()
         height, width = size or (self.info.height, self.info.width)
         check_pixels(self.blob.name, height, width)
-        return (crop(scale(pixels, height, width), box) for pixels in self._decode(wanted))
+        return (crop(resize_frame(pixels, (height, width), ANTIALIASED), box) for pixels in self._decode(wanted))
 
     def audio_length(self, rate: int) -> int:
         """See `Clip.audio_length`."""

@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterator
 
-import cv2
 import numpy as np
 
 from mmpre import limits, storage
@@ -12,6 +11,7 @@ from mmpre.errors import ConfigError, MediaError
 from mmpre.media.blobs import Blob, reading
 from mmpre.media.clips import Box, MediaInfo, Numbers, Size, check_pixels, checked_numbers, crop, no_audio
 from mmpre.media.images import image_size, read_image
+from mmpre.media.scaling import ANTIALIASED, resize_frame
 from mmpre.media.suffixes import IMAGE_SUFFIXES, suffix_of
 
 FOLDER_FPS = 30.0  # A folder does not say.
@@ -36,7 +36,7 @@ class ImageClip:
         wanted = checked_numbers(self.name, self.info, numbers).tolist()
         height, width = size or (self.info.height, self.info.width)
         check_pixels(self.name, height, width)
-        return (crop(scale(self._decode(number), height, width), box) for number in wanted)
+        return (crop(resize_frame(self._decode(number), (height, width), ANTIALIASED), box) for number in wanted)
 
     def audio_length(self, rate: int) -> int:
         """See `Clip.audio_length`."""
@@ -108,11 +108,3 @@ def _numbers(names: list[str], template: str) -> list[int]:
 def natural_key(name: str) -> list[str | int]:
     """Sorts "2.jpg" before "10.jpg"."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
-
-
-def scale(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resizes a decoded image as `Clip.frames` does: antialiased."""
-    if pixels.shape[:2] == (height, width):
-        return pixels
-    shrinks = height < pixels.shape[0] or width < pixels.shape[1]
-    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)

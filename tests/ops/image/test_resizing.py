@@ -5,6 +5,7 @@ import tensorflow as tf
 from PIL import Image
 
 from mmpre.errors import ConfigError
+from mmpre.media import scaling
 from mmpre.ops.image import resizing, separable
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (2, 2, 12, 20, 3), dtype=np.uint8)
@@ -47,9 +48,9 @@ def test_a_method_gives_the_nearest_level_to_its_library(method, library, size):
 def test_simd_differs_from_pillow_only_by_rounding(method, resample, size, monkeypatch):
     frame = (FRAMES[0, 0] // 128 * 255)[:, ::-1]  # A view, in which the filters overshoot everywhere.
     width_first = pillow(resample)(np.array(pillow(resample)(frame, (len(frame), size[1]))), size)
-    for library in (resizing.cykooz_resizer, None):
-        monkeypatch.setattr(resizing, "cykooz_resizer", library)
-        np.testing.assert_allclose(resizing.resize_frame(frame, size, method), np.float32(width_first), atol=1)
+    for library in (scaling.cykooz_resizer, None):
+        monkeypatch.setattr(scaling, "cykooz_resizer", library)
+        np.testing.assert_allclose(scaling.resize_frame(frame, size, method), np.float32(width_first), atol=1)
 
 
 def test_floats_are_not_rounded_and_pillow_refuses_them():
