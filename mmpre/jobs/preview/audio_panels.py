@@ -8,6 +8,7 @@ import numpy as np
 from mmpre.jobs.preview import pixels
 from mmpre.jobs.preview.markup import Html, audio_player, color, grid, panel, still, tag
 from mmpre.jobs.preview.slots import Slot
+from mmpre.ops.audio import spectrograms
 
 MAX_COLUMNS = 14
 _WIDTH, _HEIGHT = 860, 64
@@ -38,17 +39,41 @@ def envelope(waveform: np.ndarray, left: float, top: float, width: float, height
 
 def heatmaps(slot: Slot, key: str) -> tuple[list[Html], str]:
     """Returns an image of each [bands, time] in the feature, and a note on their one colour scale."""
-    values = np.asarray(pixels.unpermuted(slot, key))
-    if values.ndim < 2 or not values.size or values.shape == np.shape(slot.notes.get(f"{key}_waveform", 0)):
+    values, waveform = np.asarray(pixels.unpermuted(slot, key)), slot.notes.get(f"{key}_waveform", 0)
+    if values.ndim < 2 or not values.size or values.shape == np.shape(waveform):
         return [], ""
     values = values.swapaxes(-1, -2) if slot.info(key).layout.endswith("tf") else values
+    frames = shown = values.shape[-1]
+    if values.ndim == 2 and np.ndim(waveform) == 1 and slot.info(key).layout in ("ft", "tf"):
+        shown = max(1, round(frames * int(slot.notes[f"{key}_length"]) / len(waveform)))
     low, high = pixels.finite_range(values)
-    shades = pixels.stretched(values, low, high).reshape(-1, *values.shape[-2:])
-    maps = [still(cv2.applyColorMap(each[::-1], cv2.COLORMAP_MAGMA)[..., ::-1]) for each in shades]
-    return maps, f"{key} runs from {low:.2f} (black) to {high:.2f} (yellow), with low bands at the bottom"
+    maps = _colored(pixels.stretched(values[..., :shown], low, high))
+    note = f"{key} runs from {low:.2f} (black) to {high:.2f} (yellow), with low bands at the bottom"
+    return maps, note + (f"; the last {frames - shown:,} frames are padding, and not shown" if shown < frames else "")
+
+
+def _colored(shades: np.ndarray) -> list[Html]:
+    maps = shades.reshape(-1, *shades.shape[-2:])
+    return [still(cv2.applyColorMap(each[::-1], cv2.COLORMAP_MAGMA)[..., ::-1]) for each in maps]
+
+
+def _heatmap_of_samples(slot: Slot, key: str) -> tuple[list[Html], str]:
+    if np.ndim(slot.features.get(key)) != 1 or (rate := slot.notes.get(f"{key}_rate")) is None:
+        return [], ""
+    waveform = np.nan_to_num(slot.notes[f"{key}_waveform"][: max(1, slot.notes[f"{key}_length"])])
+    energy = spectrograms.mel_spectrogram(
+        waveform.astype(np.float32), sample_rate=int(rate), fft_samples=512, num_bands=64
+    )
+    logs = spectrograms.log_energy(energy, base=10, dynamic_range=8).numpy()
+    return _colored(
+        pixels.stretched(logs, *pixels.finite_range(logs))
+    ), "only for this page: the model gets the samples"
 
 
 def spectrogram_panels(slot: Slot, key: str) -> Iterator[Html]:
     maps, note = heatmaps(slot, key)
+    if not maps:
+        maps, note = _heatmap_of_samples(slot, key)
     if maps:
-        yield panel("Spectrogram", tag("div.spectra", grid(maps, min(MAX_COLUMNS, len(maps)))), note=note)
+        style = "div.spectra.single" if len(maps) == 1 else "div.spectra"
+        yield panel("Spectrogram", tag(style, grid(maps, min(MAX_COLUMNS, len(maps)))), note=note)

@@ -40,6 +40,7 @@ section + section { margin-top: 56px }
 .grid { display: grid; gap: 4px }
 .beside { display: grid; grid-template-columns: 240px minmax(0, 1fr); gap: 20px; align-items: start }
 .spectra img { max-height: 200px }
+.spectra.single img { height: 160px }
 .still { max-width: 448px }
 .wall { margin: 0 0 10px 140px }
 .strip { display: grid; grid-template-columns: 130px minmax(0, 1fr); gap: 10px; align-items: center; margin-top: 4px;

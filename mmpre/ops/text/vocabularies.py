@@ -260,7 +260,8 @@ class _HuggingFace(_AddedTokens):
         ids = {"bos_id": self._model.bos_token_id, "eos_id": self._model.eos_token_id}
         super().__init__(len(self._model), **{**ids, **special})
         backend = self._model.backend_tokenizer if self._model.is_fast else None
-        self._hide_special_tokens(backend, self._model.added_tokens_decoder, image_tokens)
+        with hub.quiet():  # The first decoding may bring advice on the tokenizer's saved settings.
+            self._hide_special_tokens(backend, self._model.added_tokens_decoder, image_tokens)
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)

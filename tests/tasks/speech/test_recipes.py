@@ -71,12 +71,15 @@ def test_a_transcript_is_not_split_over_windows(recordings):
         next(mmpre.load("speech_recognition", "test", manifest=rows, batch_size=1, **options))
 
 
-def test_the_preview_plays_the_audio_beside_its_spectrogram_and_transcript(recordings, tmp_path):
-    manifest = write_rows(recordings / "shown.jsonl", {"path": "1.wav", "text": "<b>Grüß</b> Gott"})
+@pytest.mark.parametrize(
+    ("name", "text", "size"), [("speech_recognition", "<b>Grüß</b> Gott", (80, 100)), ("speech_ctc", "it's", (64, 63))]
+)
+def test_the_preview_plays_the_audio_beside_its_spectrogram_and_transcript(recordings, tmp_path, name, text, size):
+    manifest = write_rows(recordings / "shown.jsonl", {"path": "1.wav", "text": text})
     flags = ["--manifest", str(manifest), "--gin", "SECONDS = 2", "--out", str(tmp_path / "page.html")]
-    assert main(["preview", "speech_recognition", *flags]) == 0
+    assert main(["preview", name, *flags]) == 0
     page = Page(tmp_path / "page.html")
     with wave.open(io.BytesIO(embedded(page.find("audio")[0]["src"]))) as played:
         samples = np.frombuffer(played.readframes(9 * RATE), "<i2") / 32768
-    np.testing.assert_allclose(samples, signal(1), atol=1e-4)
-    assert page.pictures()[0].shape == (80, 200, 3) and "<b>Grüß</b> Gott" in page.text
+    assert np.corrcoef(samples, signal(1))[0, 1] > 0.99999  # For CTC they are normalised.
+    assert page.pictures()[0].shape == (*size, 3) and text in page.text
