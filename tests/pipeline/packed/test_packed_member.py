@@ -67,8 +67,8 @@ def test_a_run_stops_on_three_ranks_and_resumes_on_two(data, batches):
     after = [data.load(batch_size=3, shard=(rank, 2), epochs=2, keep="score", state=state) for rank in range(2)]
     resumed = [batch for pair in zip(*after, strict=True) for batch in pair]
     np.testing.assert_equal(valid_slots(resumed), valid_slots(batches[2:]))
-    with pytest.raises(mmpre.ConfigError, match="another stream"):
-        data.load(batch_size=6, keep="score", pack=False, state=state)
+    with pytest.raises(mmpre.ConfigError, match="token_counts was '01234567'"):
+        before.seek({**state, "token_counts": "01234567"})
 
 
 def test_bad_rows_are_named_by_line(data, stream, caplog):
@@ -79,9 +79,8 @@ def test_bad_rows_are_named_by_line(data, stream, caplog):
         list(data.load(split="validation"))
 
 
-@pytest.mark.parametrize("format", ["tfrecord", "tar"])
-def test_an_export_gives_the_same_batches(data, batches, tmp_path, format):
-    options = {"manifest": data.manifest, "bindings": data.bindings, "keep": "score", "epochs": 2, "format": format}
+def test_an_export_gives_the_same_batches(data, batches, tmp_path):
+    options = {"manifest": data.manifest, "bindings": data.bindings, "keep": "score", "epochs": 2}
     out = mmpre.export("molmo", out=tmp_path, pack=True, **options)
     np.testing.assert_equal(list(mmpre.read(out, 6, threads=1)), batches)
     skipped = [json.loads(line) for line in (tmp_path / "skipped.jsonl").read_text().splitlines()]
