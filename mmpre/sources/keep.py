@@ -16,9 +16,9 @@ import pyarrow as pa
 from mmpre.sources import arrays
 
 # What the pipeline puts into examples and batches by itself.
-PIPELINE_KEYS = frozenset(
-    ["id", "row", "valid", "error", "seed", "epoch", "slot", "member", "dropped", "position", "more_paths"]
-)
+PIPELINE_KEYS = frozenset(["id", "row", "valid", "error", "seed", "epoch", "slot", "member", "more_paths"]) | {
+    *("dropped", "position", "assigned_rows", "longest_option")  # Of packing.
+}
 # How tables write that there is no number.
 ABSENT = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
 

@@ -47,7 +47,7 @@ class TokenTally:
     def advised(self, row: int, finding: Finding) -> Finding:
         """Adds, to the finding of a row that is too large, the settings that it needs."""
         settings = self._settings_for(self._needs[row])
-        if finding.kind != "too_large" or not settings or settings in finding.cause + finding.remedy:
+        if finding.kind != "too_large" or all(word in finding.remedy for word in settings.split() if word != "="):
             return finding
         return dataclasses.replace(finding, remedy=f"{finding.remedy} It fits with {settings}.")
 

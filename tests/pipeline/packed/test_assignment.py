@@ -45,7 +45,7 @@ def test_it_depends_on_counts_seed_and_epoch_alone():
 
 def test_weights_hold_over_epochs_of_one_length():
     random = np.random.default_rng(0)
-    sizes, weights = random.integers(5, 60, (60, 1)), np.resize([0.0, 0.5, 1.0, 2.5], 60)
+    sizes, weights = random.integers(5, 60, (600, 1)), np.resize([0.0, 0.5, 1.0, 2.5], 600)
     assignment = Assignment(sizes, [128], 256, weights)
-    seen = np.bincount(np.concatenate([each for epoch in range(8) for each in epoch_of(assignment, 0, epoch)]) % 4)
+    seen = np.bincount(np.concatenate([each for epoch in range(4) for each in epoch_of(assignment, 0, epoch)]) % 4)
     np.testing.assert_allclose(seen / seen.sum(), weights[:4] / 4, atol=0.02)

@@ -1,6 +1,7 @@
 import collections
 import itertools
 import json
+import pathlib
 
 import gin
 import numpy as np
@@ -156,3 +157,9 @@ def test_what_cannot_be_packed_is_refused(data):
         data.load("INFERENCE = True", split="validation", manifest=data.write("asked.jsonl", good_rows(2)))
     with pytest.raises(mmpre.DataError, match=r"1 of the 1 rows .* the first .*absent\.png.*lost\.jsonl:1"):
         data.load(manifest=data.write("lost.jsonl", BAD[:1]))
+
+
+def test_a_stored_packed_export_opens():
+    batches = list(mmpre.read(pathlib.Path(__file__).parents[2] / "formats/export_v2_packed", 2, threads=1))
+    assert rows_of(batches[:1]) == rows_of(batches[1:]) == [0, 1, 2, 3]
+    assert (batches[0]["target_tokens"] >= 0).sum(axis=1).tolist() == [64, 64]
