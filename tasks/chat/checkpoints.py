@@ -13,11 +13,13 @@ from .smolvlm import VIDEO_TEMPLATE
 
 _USUAL_LENGTH = 8192
 _QWEN_VERSIONS = {"Qwen2VLProcessor": "2", "Qwen2_5_VLProcessor": "2.5", "Qwen3VLProcessor": "3"}
+# These have layers of linear attention, unless their configuration lists others.
+_RECURRENT = ("qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_exp", "qwen4_moe")
 # The model types that use each class, for checkpoints that name none.
 _USERS = {
     "Qwen2VLProcessor": ("qwen2_vl",),
     "Qwen2_5_VLProcessor": ("qwen2_5_vl",),
-    "Qwen3VLProcessor": ("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"),
+    "Qwen3VLProcessor": ("qwen3_vl", "qwen3_vl_moe", *_RECURRENT),
     "SmolVLMProcessor": ("smolvlm",),
     "Idefics3Processor": ("idefics3",),
 }
@@ -67,7 +69,8 @@ def _text(checkpoint: Checkpoint, tokens: dict[str, str]) -> dict[str, Any]:
         Settings(checkpoint.name, "tokenizer_config.json", saved).require(key, token)
     config = checkpoint.config | (checkpoint.config.get("text_config") or {})
     length = min(_USUAL_LENGTH, config.get("max_position_embeddings") or _USUAL_LENGTH)
-    recurrent = {"chat_packer.recurrent": True} if "linear_attention" in (config.get("layer_types") or ()) else {}
+    layers = config.get("layer_types") or ["linear_attention"] * (checkpoint.config.get("model_type") in _RECURRENT)
+    recurrent = {"chat_packer.recurrent": True} if "linear_attention" in layers else {}
     return {
         "TOKENIZER": checkpoint.name,
         "CHAT_TEMPLATE": _template(checkpoint),
