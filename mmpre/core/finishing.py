@@ -117,6 +117,11 @@ def erase_boxes(
         erased[...] = convert(random.standard_normal(sides, np.float32).transpose(["chw".index(x) for x in axes]))
 
 
+def shown_key(key: str) -> str:
+    """Returns the name of the feature that is false on the padding of the unfinished pixels `key`."""
+    return f"{key}_shown"
+
+
 def shown_length(shown: np.ndarray) -> int:
     """Returns how far one example's `KEY_shown` is true anywhere, along its first axis. Beyond that is only padding."""
     return int(np.flatnonzero(shown.any(axis=tuple(range(1, shown.ndim)))).max(initial=-1)) + 1

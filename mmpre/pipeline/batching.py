@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mmpre.core import buffers, finish_kernel
-from mmpre.core.finishing import Finish, inputs_of
+from mmpre.core.finishing import Finish, inputs_of, shown_key, shown_length
 from mmpre.core.kernels import kernel
 from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.steps import Example, Step
@@ -69,13 +69,24 @@ def _stack(sources: np.ndarray, *examples: np.ndarray) -> np.ndarray:
     return out
 
 
+@kernel("stack_shown")
+def _stack_shown(sources: np.ndarray, shown: np.ndarray, *examples: np.ndarray) -> np.ndarray:
+    """Stacks pixels that are yet to be finished, with zeros for the padding at their end, which may be most of them."""
+    out = buffers.empty((len(examples), *examples[0].shape), examples[0].dtype)
+    for place, source in enumerate(sources.tolist()):
+        stop = shown_length(shown[place])
+        out[place, :stop] = examples[source][:stop]
+        buffers.clear(out[place, stop:])
+    return out
+
+
 @kernel("stack_and_finish")
 def _stack_and_finish(sources: np.ndarray, shape: np.ndarray, *arguments: Any) -> np.ndarray:
     finish, inputs, examples = finish_kernel.from_arguments(*arguments)
     out = buffers.empty(shape.tolist(), finish.table.dtype)
     for place, source in enumerate(sources.tolist()):
         if source < 0:
-            out[place] = 0
+            buffers.clear(out[place])
         else:
             example = {key: values[place] for key, values in inputs.items()} | {finish.key: examples[source]}
             finish_kernel.write_finished(out[place], finish, example)
@@ -117,7 +128,10 @@ def stack(examples: tf.data.Dataset, batch_size: int, finishes: Sequence[Finish]
                 batch[key] = _stack_and_finish(sources, *arguments, returns=spec)
             else:
                 spec = tf.TensorSpec([batch_size, *specs[key].shape], specs[key].dtype)
-                batch[key] = _stack(sources, *own, returns=spec)
+                if (shown := batch.get(shown_key(key))) is None:
+                    batch[key] = _stack(sources, *own, returns=spec)
+                else:
+                    batch[key] = _stack_shown(sources, shown, *own, returns=spec)
         batch = {key: value for key, value in batch.items() if key not in inputs_of(finishes)}
         if "packed_valid" in batch and "position" not in specs:  # So that an epoch lists each row once.
             batch["packed_valid"] &= valid[:, None]

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from mmpre import storage
 from mmpre.core.features import openings
+from mmpre.core.finishing import FLAT
 from mmpre.errors import ConfigError, DataError
 from mmpre.pipeline import feed, fingerprints, kept_columns
 from mmpre.pipeline.config import Config
@@ -82,6 +83,13 @@ def warn_if_enlarged(member: feed.Member, short_side: int) -> None:
     """Warns if a recipe makes larger frames than a cache keeps."""
     features = member.recipe.features
     if not any(opening.template for opening in openings(features).values()):
+        return
+    if any(info.layout == FLAT for info in features.values()):
+        _logger.warning(
+            "The cache keeps frames with a short side of at most %d, and the recipe will take that for their size, so "
+            "the model may see less detail and fewer tokens. Raise --short_side to keep more.",
+            short_side,
+        )
         return
     for key, spec in member.program.element_spec.items():
         if key in features and features[key].modality == "video":

@@ -213,9 +213,9 @@ class Planner:
         of_media = f", {sum(draft.runs)} of them for media" if draft.media else ""
         cause = f"it has {draft.length} tokens{of_media}, but a sequence holds {self.length}."
         if not draft.media or self._on_long == "shrink":
-            return cause, f"Raise SEQUENCE_LENGTH to {draft.length}, or shorten the text."
+            return cause, f"Set SEQUENCE_LENGTH = {draft.length}, or shorten the text."
         macros = " or ".join(sorted({self.model.PIXEL_MACROS[each.visual.kind] for each in draft.media}))
-        return cause, f"Raise SEQUENCE_LENGTH to {draft.length}, lower {macros}, or set ON_LONG = 'shrink'."
+        return cause, f"Set SEQUENCE_LENGTH = {draft.length}, lower {macros}, or set ON_LONG = 'shrink'."
 
     def _bare_text(self, text: str, has_loss: bool) -> Draft:
         ending = "" if self._inference else self._tokenizer.eos_token

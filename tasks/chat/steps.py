@@ -17,7 +17,7 @@ import tensorflow as tf
 from mmpre import limits
 from mmpre.core import buffers, packers, seeds, steps
 from mmpre.core.features import FeatureInfo, Features, Opening
-from mmpre.core.finishing import FLAT, Finish
+from mmpre.core.finishing import FLAT, Finish, shown_key
 from mmpre.core.kernels import kernel
 from mmpre.core.rejection import Rejection, error_of, reject
 from mmpre.core.setting_checks import check_counts, check_limit
@@ -171,7 +171,7 @@ def decode_chat_media(example: Example, *, model: ChatModel = gin.REQUIRED) -> E
         model.description, length, error_of(example), example["media_plan"], returns=returns
     )
     example = {**example, **dict(zip(specs, made, strict=True))}
-    example |= {f"{key}_shown": tf.range(shape[0]) < counts[at] for at, key in enumerate(keys)}
+    example |= {shown_key(key): tf.range(shape[0]) < counts[at] for at, key in enumerate(keys)}
     if "packed_valid" not in example:
         return reject(example, failures[0] != "", "{}", failures[0])
     example, is_lost = packers.drop_rows(example, failures, tf.range(tf.size(failures)))

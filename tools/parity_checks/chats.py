@@ -108,7 +108,8 @@ class _Oracle:
         if not self._inference:
             features["labels"] = labels_of(self._processor.tokenizer, features["input_ids"], turns)
         if "mm_token_type_ids" not in made:
-            return features | {key: value[0] for key, value in made.items()}
+            tiles = made.get("pixel_values", torch.zeros(0, 0, 1, 1, 1)).flatten(0, 1)  # Each video is padded apart.
+            return features | ({"pixel_values": tiles[tiles.flatten(1).any(1)]} if len(tiles) else {})
         model = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(self._name))
         positions = torch.cat([features["position_ids"][None], model.get_rope_index(**made)[0][:, 0]])
         return made | features | {"position_ids": positions, "mm_token_type_ids": made["mm_token_type_ids"][0]}

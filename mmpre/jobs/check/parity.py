@@ -111,7 +111,10 @@ def compare(request: Request, checkpoint: Checkpoint, bad_lines: Collection[int]
         raise ConfigError(
             f"The installed transformers cannot run the processor of {checkpoint.name}: {cause}"
         ) from error
-    return Parity(len(examples), {key: max(each, key=_badness) for key, each in found.items()})
+    if not found:
+        raise DataError("--parity chose no row that the processor can take. Run it on a manifest of ordinary rows.")
+    compared = {each.line for own in found.values() for each in own}
+    return Parity(len(compared), {key: max(each, key=_badness) for key, each in found.items()})
 
 
 def difference(key: str, ours: np.ndarray | None, theirs: np.ndarray, info: FeatureInfo | None) -> Difference:

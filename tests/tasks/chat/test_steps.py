@@ -120,7 +120,7 @@ def test_what_cannot_be_honoured_is_a_bad_row(examples):
         "absent.png": chat("<image>", "a", images=["absent.png"]),
         "cut.png: is truncated": chat("<image>", "a", images=["cut.png"]),
         "does not fit in its 10.00 s": chat(video("clip.mp4", video_start=11), "a"),
-        "Raise SEQUENCE_LENGTH to 1122, or shorten the text": chat("q" * 1100, "a"),
+        "Set SEQUENCE_LENGTH = 1122, or shorten the text": chat("q" * 1100, "a"),
     }
     for message, example in zip(cases, examples("idefics3", list(cases.values()), split="train"), strict=True):
         assert message in str(Rejection.decode(example["error"].decode()))
@@ -140,7 +140,7 @@ def test_a_long_row_is_otherwise_bad(examples):
     (example,) = examples("qwen2_vl", [chat(video("clip.mp4"), "a")], "SEQUENCE_LENGTH = 80")
     rejection = Rejection.decode(example["error"].decode())
     assert (rejection.kind, example["attention_mask"].sum()) == ("too_large", 0)
-    assert f"SEQUENCE_LENGTH to {example['needed_tokens']}, lower MAX_FRAMES or VIDEO_MAX_PIXELS" in rejection.remedy
+    assert f"SEQUENCE_LENGTH = {example['needed_tokens']}, lower MAX_FRAMES or VIDEO_MAX_PIXELS" in rejection.remedy
 
 
 def test_inference_ends_with_the_generation_prompt(examples, spell):
