@@ -5,6 +5,7 @@ import transformers
 from mmpre.jobs.demo import scenes
 from mmpre.ops import write_byte_tokenizer
 from mmpre.ops.text.clip_tokenizer import PUBLISHED_NAME
+from tests.speech_samples import write_whisper
 from tools.parity_checks import tiny_chat
 
 _COMMIT = "0" * 40
@@ -36,6 +37,7 @@ def _smolvlm2(folder):
 _WRITERS = {
     "google/vit-base-patch16-224": (_vit, ()),
     "Qwen/Qwen2-7B": (_qwen_tokenizer, ("molmo",)),
+    "openai/whisper-tiny": (write_whisper, ()),
     tiny_chat.SMOLVLM2: (_smolvlm2, ()),
     PUBLISHED_NAME: (_clip_tokenizer, ("refcoco", "image_text")),
 }

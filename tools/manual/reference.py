@@ -17,6 +17,7 @@ from mmpre import catalog, limits
 from mmpre.cli.main import COMMANDS
 from mmpre.core.steps import BUILT_IN, STAGES, SUPPLIED
 from mmpre.pipeline.config import Config
+from mmpre.tasks.vision_language.molmo.conversation_tokens import ConversationEncoder
 from mmpre.tasks.vision_language.molmo.crop_layout import CropLayout
 from tools.manual import docstrings
 from tools.manual.docstrings import Parameter, section, summary
@@ -50,7 +51,11 @@ PRIVATE = {"as_finish_video", "recipe_packs", "fit_sequence.packs", "resize_and_
 _SUPPLIED = {*SUPPLIED, "dataset", "manifest", "root", "labels", "sequence_length"}
 _JOBS = ("export", "cache")
 # These pass their settings on.
-_DESCRIBED_BY = {"crop_layout": CropLayout, "molmo_tokenizer": mmpre.ops.build_vocabulary}
+_DESCRIBED_BY = {
+    "crop_layout": CropLayout,
+    "molmo_tokenizer": mmpre.ops.build_vocabulary,
+    "tokenize_conversation": ConversationEncoder,
+}
 
 _INTRODUCTION = """\
 <!-- Written by tools/write-reference. Edit the docstrings, not this page. -->

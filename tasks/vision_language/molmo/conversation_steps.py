@@ -80,7 +80,10 @@ def molmo_tokenizer(
     eos_id: int | None = None,
     adds_space: bool | None = None,
 ) -> Tokenizer:
-    """Returns the tokenizer that the steps share. See `build_vocabulary`."""
+    """Returns the tokenizer that the steps share.
+
+    The settings are those of `build_vocabulary`.
+    """
     options = {"tokenizer_dir": tokenizer_dir, "pad_to": pad_to, "bos_id": bos_id, "eos_id": eos_id}
     return Tokenizer(name, options if adds_space is None else {**options, "adds_space": adds_space})
 
@@ -97,7 +100,10 @@ def crop_layout(
     column_tokens: bool = CropLayout.column_tokens,
     mask_layout: str = CropLayout.mask_layout,
 ) -> CropLayout:
-    """Returns the layout that the steps share. See `CropLayout`."""
+    """Returns how Molmo's steps cut an image into crops.
+
+    The settings are those of `CropLayout`.
+    """
     return CropLayout(**locals())
 
 
@@ -134,7 +140,7 @@ def tokenize_conversation(
     """Turns the row's `text` into tokens, losses and subsegments, with a placeholder for each image.
 
     `text` is what `read_conversations` makes, or plain text. If the reader has several prompts, training samples one
-    and evaluation takes the first. See `ConversationEncoder` for the settings.
+    and evaluation takes the first.
     """
     require_after(example, "image_sizes", "probe_images")
     check_choice("message_format", message_format, MESSAGE_FORMATS)
@@ -176,7 +182,7 @@ def _longest_choice(prompts: tuple[str, ...], vocabulary: str, *options: Any) ->
 def insert_image_tokens(
     example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, layout: CropLayout = gin.REQUIRED
 ) -> Example:
-    """Replaces each placeholder by its image's tokens, and adds `image_input_idx` [crops, cells]."""
+    """Replaces each placeholder by its image's tokens in this `layout`, and adds `image_input_idx` [crops, cells]."""
     require_after(example, "target_tokens", "tokenize_conversation")
     returns = [*_TOKEN_SPECS, tf.TensorSpec([None, layout.cells**2], tf.int32)]
     planned = [example[key] for key in (*TOKEN_FEATURES, "image_sizes")]
@@ -223,7 +229,7 @@ def fit_sequence(
         tokenizer: The one that made the tokens.
         layout: The crops' layout.
         length: L, the tokens in a sequence.
-        max_images: Makes room for this many images with the most crops each.
+        max_images: Sets K to this many images with the most crops each.
         total_crops: K, the crops in a sequence, instead.
         on_long: What becomes of any other row with more than L tokens. "cut" cuts it. "cut_answer" does so if some
             of an answer is left, and otherwise makes it a bad row. "reject" always does, and is the default where
@@ -270,9 +276,9 @@ def decode_crops(
     alpha: str = "white",
     dtype: str = "float32",
 ) -> Example | tuple[Example, Finish]:
-    """Decodes the planned images into `images` [K, patches, values] and `image_masks` [K, patches], padded with -1.
+    """Decodes the images into the crops of `layout`. `pad_value`, in 0..1, fills what an image does not cover.
 
-    `pad_value`, in 0..1, fills the part of a crop that its image does not cover, and is normalised like the pixels.
+    It gives `images` [K, patches, values] and `image_masks` [K, patches], padded with -1. `pad_value` is normalised.
     `alpha` is "white" or "drop", as for `mmpre.media.read_image`. `dtype` is that of `images`. In a compact stream
     the resized pixels are rounded to whole levels.
     """
@@ -346,6 +352,8 @@ def _decode_crops(
 
 @step("tensor")
 def shift_targets(example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, weighting: str | None = None) -> Example:
-    """Derives the inputs, positions and weighted losses. See `model_inputs.shift_features`."""
+    """Derives the inputs, positions and losses. The `weighting` "subsegments" divides an example's losses by its number of
+    annotations, and "root_subsegments" by the root of that.
+    """
     require_before(example, "input_tokens", "another shift_targets")
     return model_inputs.shift_features(example, bos_id=tokenizer.vocabulary.bos_id, weighting=weighting)
