@@ -352,8 +352,8 @@ def _decode_crops(
 
 @step("tensor")
 def shift_targets(example: Example, *, tokenizer: Tokenizer = gin.REQUIRED, weighting: str | None = None) -> Example:
-    """Derives the inputs, positions and losses. The `weighting` "subsegments" divides an example's losses by its number of
-    annotations, and "root_subsegments" by the root of that.
+    """Derives the inputs, positions and losses. The `weighting` "subsegments" divides an example's losses by its
+    number of annotations, and "root_subsegments" by the root of that.
     """
     require_before(example, "input_tokens", "another shift_targets")
     return model_inputs.shift_features(example, bos_id=tokenizer.vocabulary.bos_id, weighting=weighting)
