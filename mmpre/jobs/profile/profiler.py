@@ -3,7 +3,7 @@
 Kernels are timed in that run. A short trial of each step by itself then shows whose kernels they were, and how much of
 the remaining time is that step's.
 
-Beside the recipe's stages, "stack" is writing examples into their batch, which includes a last `finish_video`.
+Beside the recipe's stages, "stack" is writing examples into their batch, which includes normalising pixels.
 "overhead" is tf.data itself. For a mixture, the trial uses the first member's rows.
 """
 
