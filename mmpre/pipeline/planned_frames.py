@@ -92,7 +92,7 @@ class FramePlanner:
 
 
 def _may_change(tensor: tf.Tensor, changing: Collection[tf.Operation]) -> bool:
-    pending, seen = [tensor.op], set()
+    pending, seen = [tensor.op], {tensor.op}
     while pending:
         if (operation := pending.pop()) in changing or operation.op_def.is_stateful:
             return True

@@ -128,7 +128,7 @@ def _encode(path: str, frames: Iterable[np.ndarray], encoder: Any, data: bytearr
 def _to_yuv(pixels: np.ndarray, height: int, width: int) -> av.VideoFrame:
     padded = cv2.copyMakeBorder(pixels, 0, height - len(pixels), 0, width - pixels.shape[1], cv2.BORDER_REPLICATE)
     planes = _convert(padded, "rgb24", "yuv420p")
-    planes[:height] = cv2.add(planes[:height], _luma_lost())  # type: ignore[call-overload]
+    planes[:height] = cv2.add(planes[:height], _luma_lost())
     return av.VideoFrame.from_ndarray(planes, "yuv420p")
 
 

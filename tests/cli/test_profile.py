@@ -127,7 +127,7 @@ def test_the_parts_add_up_to_the_total(total, own, graph):
     ],
 )
 def test_advice_follows_the_measurements(changes, said):
-    assert advice(MEASURED)[0].startswith("Decoding is 80%: cache frames")
+    assert advice(MEASURED)[0].startswith("Decoding is 80%: cache small copies")
     assert said not in " ".join(advice(MEASURED))
     assert said in " ".join(advice(dataclasses.replace(MEASURED, **changes)))
 
