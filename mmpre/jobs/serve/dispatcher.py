@@ -104,12 +104,15 @@ class _Generation:
             if head != leases.GREETING:
                 await self._relay(head, reader, writer)
             elif worker := json.loads(await reader.readline()):
-                await self._watch_worker(*worker, reader, writer)
+                host, port = worker
+                await self._watch_worker(host, port, reader, writer)
             else:
                 writer.write(leases.GRANTED)
                 await reader.read(1)
 
     async def _relay(self, head: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # Workers call for each row. asyncio sets this only on sockets that it has made, or a reply may wait for 40 ms.
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server_reader, server_writer = await asyncio.open_connection("127.0.0.1", self._port)
         server_writer.write(head)
         await asyncio.gather(_copy(reader, server_writer), _copy(server_reader, writer))
