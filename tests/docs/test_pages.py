@@ -1,5 +1,6 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import functools
 import re
 import shutil
 
@@ -27,6 +28,10 @@ def hub(tmp_path_factory):
         yield folder
 
 
+def without_workers(load):
+    return functools.wraps(load)(lambda *arguments, **options: load(*arguments, **options | {"workers": 0}))
+
+
 @pytest.mark.parametrize("page", [page for page in blocks.PAGES if page not in TUTORIALS and blocks.read(page)])
 def test_the_code_runs(page, data, hub, tmp_path, monkeypatch, capsys, caplog, global_gin):
     pytest.importorskip("torch")
@@ -34,7 +39,7 @@ def test_the_code_runs(page, data, hub, tmp_path, monkeypatch, capsys, caplog, g
 
     # Each worker process would import TensorFlow again. Their own tests show that they give the same batches.
     monkeypatch.setitem(loader.__kwdefaults__, "workers", 0)
-    monkeypatch.setattr(mmpre, "load", lambda *args, load=mmpre.load, workers=0, **options: load(*args, **options))
+    monkeypatch.setattr(mmpre, "load", without_workers(mmpre.load))
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "reader"))
     variables = {"__name__": "__main__"}
     for block in blocks.read(page):
