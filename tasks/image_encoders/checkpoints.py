@@ -21,6 +21,7 @@ _DEFAULTS: dict[str, pixels.Defaults] = {
     "CLIPImageProcessor": _LIKE_CLIP,
     "ConvNextImageProcessor": {"size": 384, "resample": BICUBIC, **_SHORT_SIDE, **HALF},
     "DeiTImageProcessor": {"size": 256, "resample": BICUBIC, **_CROPPED, **HALF},
+    "DINOv3ViTImageProcessor": {"size": 224, "resample": BILINEAR, **IMAGENET},
     "MobileNetV1ImageProcessor": _MOBILENET,
     "MobileNetV2ImageProcessor": _MOBILENET,
     "PvtImageProcessor": {"size": 224, "resample": BICUBIC, **IMAGENET},
@@ -36,6 +37,7 @@ _USERS = {
     "CLIP": "clip",
     "ConvNext": "convnext convnextv2 cvt regnet resnet",
     "DeiT": "deit",
+    "DINOv3ViT": "dinov3_convnext dinov3_vit",
     "MobileNetV1": "mobilenet_v1",
     "MobileNetV2": "mobilenet_v2",
     "Pvt": "pvt pvt_v2",
@@ -73,6 +75,8 @@ def _geometry(settings: Settings, name: str) -> tuple[dict[str, Any], str]:
     if name == "Siglip2ImageProcessor":
         patches = {"PATCH_SIZE": settings.get("patch_size", 16), "MAX_PATCHES": settings.get("max_num_patches", 256)}
         return patches, ""
+    if name == "DINOv3ViTImageProcessor":  # It resizes floats, and so would keep another filter's overshoots.
+        settings.require("resample", BILINEAR)
     size, crop = pixels.size_of(settings, defaults), pixels.crop_of(settings, defaults)
     share = settings.get("crop_pct", 224 / 256)  # The other classes take no notice of it.
     if name == "ConvNextImageProcessor":
@@ -82,7 +86,8 @@ def _geometry(settings: Settings, name: str) -> tuple[dict[str, Any], str]:
             raise settings.refusal("crop_size", "ConvNeXt has cropped the image already.")
         if not isinstance(share, int | float) or not 0 < share <= 1:
             raise settings.refusal("crop_pct", "It takes a share above 0, and at most 1.")
-        size, crop = int(size / share) if size < _CONVNEXT_WARPS_FROM else (size, size), (size, size)
+        crop = (size, size)
+        size = int(size / share) if size < _CONVNEXT_WARPS_FROM else crop
     return pixels.geometry(settings, size, crop)
 
 

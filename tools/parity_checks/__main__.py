@@ -20,7 +20,8 @@ def write(case: Case, folder: Path) -> None:
     (folder / "case.json").write_text(json.dumps({"name": case.name, "recipe": case.recipe, "bindings": case.bindings}))
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in case.rows))
     for number, row in enumerate(case.rows):
-        np.savez(folder / f"{number}.npz", **{key: np.asarray(value) for key, value in case.expected(row).items()})
+        features = {key: np.asarray(value) for key, value in case.expected(row).items()}
+        np.savez(folder / f"{number}.npz", allow_pickle=False, **features)
 
 
 def main() -> int:
@@ -39,7 +40,7 @@ def main() -> int:
     if options.weights:
         return subprocess.call([*ours, "weights", str(media), *names])
     with tempfile.TemporaryDirectory() as scratch:
-        folders = []
+        folders: list[Path] = []
         for name in names:
             Path(scratch, name).mkdir()
             module = importlib.import_module(f"tools.parity_checks.{name}")

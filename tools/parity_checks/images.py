@@ -13,8 +13,9 @@ from PIL import Image, ImageOps
 from tools.parity_checks import Case, write_checkpoint
 
 _PUBLISHED = ("google/vit-base-patch16-224", "microsoft/resnet-50", "facebook/dinov2-small")
-CLASSES = ("Beit", "Bit", "CLIP", "ConvNext", "DeiT", "MobileNetV1", "MobileNetV2", "Pvt", "Siglip", "Siglip2", "ViT")
-BY_HAND = {
+CLASSES = ["Beit", "Bit", "CLIP", "ConvNext", "DeiT", "DINOv3ViT", "MobileNetV1", "MobileNetV2", "Pvt", "Siglip"]
+CLASSES += ["Siglip2", "ViT"]
+BY_HAND: dict[str, dict[str, Any]] = {
     "deit": {"feature_extractor_type": "DeiTFeatureExtractor", "size": 255, "crop_size": 224, "resample": 3},
     "convnext": {"size": 200, "crop_pct": 0.9, "resample": 1},
     "swin": {"size": {"height": 96, "width": 160}, "do_normalize": False},

@@ -6,6 +6,7 @@ Run `.venv-peer/bin/python -m tools.parity_checks.recorded_encoders`.
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -24,7 +25,7 @@ def main() -> None:
     values = {"pixels": random.integers(0, 256, (_FRAMES, 31, 47, 3), np.uint8) // 16 * 16}
     frames = values["pixels"].repeat(_ENLARGEMENT, 1).repeat(_ENLARGEMENT, 2)
     inputs = {"wide": frames[0], "tall": frames[0].swapaxes(0, 1), "tiny_grey": values["pixels"][0, :, :, 0]}
-    cases = {
+    cases: dict[str, dict[str, Any]] = {
         name: {"preprocessor_config": {"image_processor_type": f"{name}ImageProcessor"}} for name in images.CLASSES
     }
     cases |= {

@@ -19,7 +19,7 @@ _FILES = (
     "awkward/100427.webm",
     "awkward/phone clip (1) é.mov",
 )
-CHECKPOINTS = {
+CHECKPOINTS: dict[str, tuple[str, dict[str, Any]]] = {
     "VideoMAE, as published": ("videomae", {"feature_extractor_type": "VideoMAEFeatureExtractor", "size": 224}),
     "VideoMAEVideoProcessor": ("videomae", {"video_processor_type": "VideoMAEVideoProcessor"}),
     "TimesformerVideoProcessor": ("timesformer", {"video_processor_type": "TimesformerVideoProcessor"}),

@@ -64,7 +64,8 @@ class Parity:
         return {"ok": self.ok, "transformers": version, "rows": self.rows, "features": features}
 
     def as_text(self) -> Iterator[str]:
-        yield f"Parity with transformers {self.as_json()['transformers']}, on {self.rows} rows, as in evaluation:"
+        rows = f"{self.rows} row{'s' * (self.rows != 1)}"
+        yield f"Parity with transformers {self.as_json()['transformers']}, on {rows}, as in evaluation:"
         for key, each in self.features.items():
             levels = "" if each.mean is None else f" levels of 255, mean {each.mean:.3g}"
             verdict = "ok" if each.ok else f"DIFFERS on line {each.line}"
