@@ -1,6 +1,6 @@
 """The cost of the count index, how full packed sequences are, and memory against a video's length. It needs no peer.
 
-Usage: tools/benchmark packing [--rows 2000] [--checkpoint hf:NAME] [--only index fill memory]
+Usage: tools/benchmark packing [--rows 4000] [--checkpoint hf:NAME] [--only index fill memory]
 
 index: the CPU time of all threads to count a row, to stamp its files and to store it. The first start of a few rows is
     subtracted, since tracing is paid once. Images are JPEG of varied sizes; videos are H.264 at 30 fps, of 8 to 64 s.
@@ -98,7 +98,7 @@ def spreads(rows: int) -> dict[str, tuple[np.ndarray, int]]:
 
 def fill(rows: int) -> None:
     print("| Rows | Number | Sequence | Full | Unpacked | First epoch, s | Next, s |\n|---|---|---|---|---|---|---|")
-    for count in (rows // 4, rows * 10, rows * 250):
+    for count in (rows // 8, rows * 5, rows * 250):
         for name, (lengths, length) in spreads(count).items():
             sizes, made = lengths[lengths <= length].astype(np.int32)[:, None], []
             first = cpu_seconds(lambda *arguments, into=made: into.append(Assignment(*arguments)), sizes, [length], 256)
@@ -127,7 +127,7 @@ def memory(folder: Path, checkpoint: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=2000, help="default: %(default)s")
+    parser.add_argument("--rows", type=int, default=4000, help="default: %(default)s")
     parser.add_argument("--checkpoint", help="a chat model that takes images and videos")
     parser.add_argument("--only", nargs="+", choices=["index", "fill", "memory"], default=["index", "fill", "memory"])
     options = parser.parse_args()
