@@ -21,6 +21,7 @@ Matrix = tuple[float, float, float, float, float, float]
 TRUNCATE = -0.499
 
 _TILE_SIDE = 128  # Keeps the floats in the processor's cache, whatever the frame's size.
+_MOST_POOLED_BYTES = 32 << 20
 
 
 class Region(NamedTuple):
@@ -68,7 +69,8 @@ def warp(frames: np.ndarray, matrix: Matrix, region: Region, *, bicubic: bool, f
     if matrix[:2] == (1, 0) and matrix[3:5] == (0, 1) and not (matrix[2] and matrix[5]):
         _translate(frames, (matrix[5], matrix[2]), region, needed, bicubic, fill)
         return
-    source = buffers.empty(frames.shape, np.uint8)
+    # The pool would keep a large copy for good, and beside the warp its fresh memory costs little.
+    source = (buffers.empty if frames.nbytes <= _MOST_POOLED_BYTES else np.empty)(frames.shape, np.uint8)
     needed.of(source)[...] = needed.of(frames)
     for top, bottom in _split(region.top, region.bottom):
         for left, right in _split(region.left, region.right):
@@ -87,11 +89,12 @@ def _translate(
     if not shown.of(frames).size:
         region.of(frames)[...] = fill
         return
-    filtered = buffers.empty(frames.shape, np.uint8)
-    for frame, out in zip(needed.of(frames), needed.of(filtered), strict=True):
-        cv2.filter2D(frame, -1, weights, dst=out, delta=TRUNCATE, borderType=cv2.BORDER_REPLICATE)
-    region.of(frames)[...] = fill
-    shown.moved(-rows, -columns).of(frames)[...] = shown.of(filtered)
+    filtered = buffers.empty((1, *frames.shape[1:]), np.uint8)
+    out, target = needed.of(filtered)[0], shown.moved(-rows, -columns)
+    for source, whole, moved in zip(needed.of(frames), region.of(frames), target.of(frames), strict=True):
+        cv2.filter2D(source, -1, weights, dst=out, delta=TRUNCATE, borderType=cv2.BORDER_REPLICATE)
+        whole[...] = fill
+        moved[...] = shown.of(filtered)[0]
 
 
 def _split(start: int, stop: int) -> list[tuple[int, int]]:

@@ -16,7 +16,7 @@ from mmpre.ops.image import separable
 Size = tuple[int, int]
 
 _SMALLEST_JITTERED_SIDE = 64
-_STRIP_PIXELS = 1 << 17  # A strip's floats stay in the processor's cache.
+_STRIP_PIXELS = 1 << 16  # A strip's floats stay in the processor's cache.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -59,6 +59,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     for path in needed:
         if not path.exists():
             parser.error(f"{path} does not exist")
+    if "checkout" in (options.cases or ()) and not options.against:
+        parser.error("the case checkout needs --against")
     if options.prepare and not options.inputs:
         parser.error("--prepare needs --inputs, or what it prepares would be thrown away")
     return options

@@ -98,6 +98,8 @@ def _against(recipe: str) -> list[Entrant]:
 
 
 _AV = ("av_sync", "train")
+_ONLY_AGAINST = ("av_pretrain", "cwm", "kinetics", "ssv2_frames", "videomae")
+_RELEASED = ("av_sync", "ssv2", "molmo", "refcoco", "image_boxes", *_ONLY_AGAINST)
 
 # Each case's entrants. Those of the side "checkout" run only with --against.
 _DEFAULT_RACES = {
@@ -111,10 +113,11 @@ _DEFAULT_RACES = {
     "refcoco": [*_on_files("refcoco", "train"), *_on_all_cores("refcoco", "train")],
     "image_boxes": [*_against("image_boxes"), *_scaling("image_boxes")],
     "image_classification": _scaling("image_classification"),
-    **{recipe: _against(recipe) for recipe in ("av_pretrain", "cwm", "kinetics", "ssv2_frames", "videomae")},
+    **{recipe: _against(recipe) for recipe in _ONLY_AGAINST},
 }
 RACES = {
     **_DEFAULT_RACES,
+    "checkout": [entrant for recipe in _RELEASED for entrant in _against(recipe)],
     # These differ from a recipe above only in their settings.
     **{recipe: _against(recipe) for recipe in ("av_syncability", "kinetics_dense", "refcocog")},
     "scaling": [*_on_files(*_AV)[1:3], *_on_all_cores(*_AV)],

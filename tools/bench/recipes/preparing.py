@@ -131,5 +131,5 @@ class Bench:
 
 
 def _link(paths: Sequence[Path], folder: Path) -> dict[str, str]:
-    rows = [{"path": str(path), "label": number % 174} for number, path in enumerate(paths)]
+    rows = [{"path": str(path), "label": 173 - number % 174} for number, path in enumerate(paths)]
     return {"": inputs.write_rows(folder / "rows.jsonl", inputs.link_many(rows, folder / "files"))}
