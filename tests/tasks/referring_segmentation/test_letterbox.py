@@ -23,6 +23,15 @@ def test_the_image_is_sampled_bicubically_on_a_border_colour(height, width, size
     np.testing.assert_allclose(letterbox.warp_image(image, size), expected.clip(0, 255), atol=0.51)
 
 
+def test_a_large_image_is_warped_in_strips_to_the_same_result(monkeypatch):
+    image = np.random.default_rng(0).integers(0, 256, (331, 203, 3), np.uint8)
+    whole = letterbox.warp_image(image, 80)
+    monkeypatch.setattr(letterbox, "_STRIP_PIXELS", 7000)
+    monkeypatch.setattr(letterbox, "_plan_strips", letterbox._plan_strips.__wrapped__)
+    assert len(letterbox._plan_strips(331, 203, 80)[2]) > 5
+    np.testing.assert_array_equal(letterbox.warp_image(image, 80), whole)
+
+
 def test_masks_keep_soft_edges_whatever_their_values_and_memory_order():
     mask = np.zeros((30, 50), np.uint8)
     mask[5:20, 10:33] = 1
