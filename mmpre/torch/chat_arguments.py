@@ -39,7 +39,10 @@ def chat_inputs(batch: Tensors) -> dict[str, Any]:
         if not is_packed and len(tiles) > 1:
             is_real[...] = batch["tile_mask"][slots, : tiles.shape[1]]
         inputs["pixel_attention_mask"] = is_real[..., None, None].expand(-1, -1, *tiles.shape[-2:])
-    return _as_packed(inputs) if is_packed else inputs
+    arguments: dict[str, Any] = _as_packed(inputs) if is_packed else dict(inputs)
+    if "labels" in inputs and (inputs["labels"] == IGNORED_LABEL).all():
+        arguments["num_items_in_batch"] = 1  # The loss is then 0, where a mean over no tokens would be NaN.
+    return arguments
 
 
 def _tokens(batch: Tensors, slots: list[int], is_packed: bool) -> Tensors:

@@ -4,8 +4,10 @@ An answer starts where the template's generation prompt for it ends, and runs th
 template needs no generation markers, and nothing that a message says can move the loss.
 """
 
+import bisect
 import functools
 import itertools
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -80,27 +82,45 @@ class ChatTemplate:
             raise ConfigError("The chat template does not write the text of an answer. Set CHAT_TEMPLATE to another.")
         self._opening_length = len(prompt) - _shared_length(asked, prompt)
         closing = self._any_special.search(answered.rpartition(_PROBE)[2])
-        self._end_of_turn = closing[0] if closing else None
+        self._end_of_turn = closing[0] if closing else ""
+        self._header = prompt.rpartition(self._end_of_turn)[2] if closing else ""
 
     def render(self, messages: Sequence[Message], *, add_generation_prompt: bool = False) -> list[Segment]:
         """Returns the text, in which media are as the template writes them. Raises DataError if the template fails."""
         messages = [message._replace(parts=self._escaped_parts(message.parts)) for message in messages]
         text, segments, done = self._render(messages, add_generation_prompt), [], 0
-        for number in (number for number, message in enumerate(messages) if message.is_trained):
-            prompt = self._render(messages[:number], True)
-            start = _shared_length(prompt, text)
-            if self._end_of_turn:
-                stop = text.find(self._end_of_turn, start) + len(self._end_of_turn)
-            else:
-                stop = _shared_length(self._render(messages[: number + 1], False), text)
-            if not max(done, len(prompt) - self._opening_length) <= start < stop:
-                raise DataError(
-                    f"the chat template rewrites what comes before message {number + 1} when it adds that answer, so "
-                    "its tokens cannot be found. Set CHAT_TEMPLATE to one that writes each turn after the last"
-                )
+        trained = [number for number, message in enumerate(messages) if message.is_trained]
+        answers = self._answers_by_header(messages, text) if trained else {}
+        for number in trained:
+            start, stop = answers.get(number) or self._answer_by_prompt(messages, number, text, done)
             segments += [Segment(text[done:start], False), Segment(text[start:stop], True)]
             done = stop
         return [*segments, Segment(text[done:], False)]
+
+    def _answers_by_header(self, messages: Sequence[Message], text: str) -> dict[int, tuple[int, int]]:
+        """Finds all answers at once if each turn has its end token, and just the answers open as the prompt does."""
+        ends = [found.end() for found in re.finditer(re.escape(self._end_of_turn), text)] if self._header else []
+        if len(ends) < len(messages):
+            return {}
+        turns = dict(enumerate(itertools.pairwise(ends[-len(messages) :]), 1))  # A default system turn may lead.
+        opened = [number for number, (start, _) in turns.items() if text.startswith(self._header, start)]
+        if opened != [number for number, message in enumerate(messages) if message.role == "assistant"]:
+            return {}
+        return {number: (turns[number][0] + len(self._header), turns[number][1]) for number in opened}
+
+    def _answer_by_prompt(self, messages: Sequence[Message], number: int, text: str, done: int) -> tuple[int, int]:
+        prompt = self._render(messages[:number], True)
+        start = _shared_length(prompt, text)
+        if self._end_of_turn:
+            stop = text.find(self._end_of_turn, start) + len(self._end_of_turn)
+        else:
+            stop = _shared_length(self._render(messages[: number + 1], False), text)
+        if not max(done, len(prompt) - self._opening_length) <= start < stop:
+            raise DataError(
+                f"the chat template rewrites what comes before message {number + 1} when it adds that answer, so its "
+                "tokens cannot be found. Set CHAT_TEMPLATE to one that writes each turn after the last"
+            )
+        return start, stop
 
     def escape(self, text: str) -> str:
         """Returns a text that `encode` keeps as text, whatever it spells."""
@@ -121,10 +141,12 @@ class ChatTemplate:
 
             texts = [self._any_special.sub(renamed, text).replace(_BREAK, "") for text in texts]
         encoding = backend.encode("".join(texts), add_special_tokens=not has_start)
-        ends = np.fromiter((end for _, end in encoding.offsets), np.int64, len(encoding))
-        owners = np.searchsorted(np.cumsum([0, *map(len, texts)]), ends)
-        is_trained = np.array([False, *(segment.is_trained for segment in segments)])
-        return np.array(encoding.ids, np.int64), is_trained[owners]
+        is_trained, start = np.zeros(len(encoding), bool), 0
+        for text, segment in zip(texts, segments, strict=True):
+            if segment.is_trained:
+                is_trained[_tokens_before(encoding, start) : _tokens_before(encoding, start + len(text))] = True
+            start += len(text)
+        return np.array(encoding.ids, np.int64), is_trained
 
     def _escaped_parts(self, parts: Sequence[Mapping[str, str]]) -> list[Mapping[str, str]]:
         escaped: list[Mapping[str, str]] = []
@@ -146,6 +168,16 @@ class ChatTemplate:
             )
         except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
             raise DataError(f"the chat template fails ({shorten(str(error), 200).rstrip('.')})") from error
+
+
+def _tokens_before(encoding: Any, place: int) -> int:
+    """Counts the tokens that end at or before a character's place. One that the tokenizer added has no place."""
+
+    def end(number: int) -> float:
+        span = encoding.token_to_chars(number)
+        return span[1] if span else math.inf if number else 0
+
+    return bisect.bisect_right(range(len(encoding)), place, key=end)
 
 
 def _any_of(texts: set[str]) -> re.Pattern[str]:

@@ -1,8 +1,9 @@
 import pytest
 import transformers
+from tokenizers.processors import TemplateProcessing
 
 from mmpre.errors import ConfigError, DataError
-from mmpre.ops.text.chat_templates import ChatTemplate, Message, text_part
+from mmpre.ops.text.chat_templates import ChatTemplate, Message, Segment, text_part
 from tools.parity_checks import tiny_chat
 
 TURNS = "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{% set text = turn.content[0].text %}BODY{% endfor %}"
@@ -60,8 +61,16 @@ def test_text_that_spells_a_special_token_stays_text(tokenizer, texts):
     assert tokenizer.convert_tokens_to_ids("<|image_pad|>") not in ids
 
 
+def test_tokens_that_the_tokenizer_adds_have_no_loss(tmp_path):
+    own = transformers.AutoTokenizer.from_pretrained(tiny_chat.write(tmp_path, "qwen2_vl")[3:])
+    start = "<|endoftext|>", own.pad_token_id
+    own.backend_tokenizer.post_processor = TemplateProcessing(f"{start[0]} $A {start[0]}", special_tokens=[start])
+    ids, is_trained = ChatTemplate(own, template()).encode([Segment("ab", True)])
+    assert (own.decode(ids), is_trained.tolist()) == (f"{start[0]}ab{start[0]}", [False, True, True, False])
+
+
 def test_a_template_that_rewrites_earlier_turns_gives_no_wrong_loss(tokenizer):
-    own = ChatTemplate(tokenizer, template("{{ 'Last: ' if loop.last }}{{ text }}<|im_end|>"))
+    own = ChatTemplate(tokenizer, template("{{ 'Last: ' if loop.last }}{{ text }}|"))
     with pytest.raises(DataError, match="rewrites what comes before message 2"):
         own.render(chat("q", "a"))
 

@@ -59,6 +59,8 @@ def test_packed_rows_get_the_loss_that_they_get_alone(checkpoint, manifest, exam
     packed = model_inputs(batch)
     torch.testing.assert_close(summed_loss(model, packed), expected, rtol=1e-5, atol=0)
 
+    assert model(**model_inputs({key: np.zeros_like(values) for key, values in batch.items()})).loss == 0
+
     edges = packed["cu_seq_lens_q"].tolist()
     assert packed["cu_seq_lens_q"].dtype == torch.int32 and packed["max_length_k"] == np.diff(edges).max()
     logits, is_image = model(**packed).logits[0], packed["input_ids"][0] == model.config.image_token_id
@@ -105,7 +107,7 @@ def test_a_dummy_image_runs_the_vision_tower_and_changes_no_loss(checkpoint, man
     loss.backward()
     torch.testing.assert_close(loss, plain)
     assert len(seen) == calls and not next(tower.parameters()).grad.any()
-    model(**model_inputs(batch | {"valid": batch["valid"] & False}))
+    assert model(**model_inputs(batch | {"valid": batch["valid"] & False})).loss == 0
     assert len(seen) == 2 * calls
 
 
