@@ -113,17 +113,19 @@ def step(
     The result can be listed in a recipe, or called by itself on a dataset or on one example, with its settings and
     optionally `split` (default "train") and, for one example, `seed`.
 
+    What a step does depends on its stage:
+    - "plan": chooses what to decode, from the row and the file's header.
+    - "pack": takes a finite dataset, one window of planned good examples, and returns a dataset of merged plans. Each
+      keeps the `id`, `row`, `seed`, `error` and any `member` of one of its examples. A later step that loses one
+      example of several may keep the rest, and list the causes in `dropped`, string [n].
+    - "decode": reads what was planned.
+    - "tensor": works on decoded data. It may return a `Finish` in place of the example, or both as a pair. In a compact
+      stream, a step that names `unfinished` is given the `Finish`es so far, and uint8 pixels.
+    - "batch": takes a padded batch, whose `seed` is one [2] tensor, and keeps `id`, `row` and `valid` as long as the
+      batch.
+
     Args:
-        stage: Where in a recipe it may stand.
-            "plan": chooses what to decode, from the row and the file's header.
-            "pack": takes a finite dataset, one window of planned good examples, and returns a dataset of merged plans.
-                Each keeps the `id`, `row`, `seed`, `error` and any `member` of one of its examples. A later step that
-                loses one example of several may keep the rest, and list the causes in `dropped`, string [n].
-            "decode": reads what was planned.
-            "tensor": works on decoded data. It may return a `Finish` in place of the example, or both as a pair. In
-                a compact stream, a step that names `unfinished` is given the `Finish`es so far, and uint8 pixels.
-            "batch": takes a padded batch, whose `seed` is one [2] tensor, and keeps `id`, `row` and `valid` as long as
-                the batch.
+        stage: "plan", "pack", "decode", "tensor" or "batch".
         only: Leaves the step out of the other kind of split.
         describe: Says what the features that the step makes are, for previews, caches and seqio.
     """
