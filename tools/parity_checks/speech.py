@@ -1,7 +1,7 @@
 """Whisper, wav2vec 2.0 and AST, on real audio: short and long, mono and stereo, and time ranges.
 
-The tolerance is for 16 kHz input, as resamplers differ, so FFmpeg converts the files first. `speech_weights` reads
-files at other rates as they are.
+The tolerance is for 16 kHz input, as resamplers differ, so FFmpeg converts most files first. One case has other rates,
+which torchcodec resamples. Its files start and end in silence, since only mmpre takes what lies outside for silence.
 """
 
 import functools
@@ -50,8 +50,18 @@ def _rows(folder: Path, media: Path) -> list[dict[str, Any]]:
     return [*rows, {"path": str(media / _FILES[0])}, {**rows[-1], "offset": 3.25, "duration": 4.5}]
 
 
+def _other_rates(folder: Path, media: Path) -> list[dict[str, Any]]:
+    silence = ("-af", "atrim=0:4,adelay=200:all=1,apad=pad_dur=0.2")
+    kinds = ((8000, "wav"), (22050, "flac"), (44100, "mp3"), (48000, "wav"), (96000, "flac"))
+    paths = (
+        _converted(media / name, folder / f"{rate}.{suffix}", *silence, "-ar", str(rate))
+        for name, (rate, suffix) in zip(_FILES[2:], kinds, strict=True)
+    )
+    return [{"path": str(path)} for path in paths]
+
+
 def _samples(row: Mapping[str, Any]) -> np.ndarray:
-    samples = AudioDecoder(row["path"]).get_all_samples().data.mean(0).numpy()
+    samples = AudioDecoder(row["path"], sample_rate=_RATE).get_all_samples().data.mean(0).numpy()
     first = round(row.get("offset", 0) * _RATE)
     return samples[first:][: round(row.get("duration", 30) * _RATE)]
 
@@ -94,6 +104,7 @@ def cases(folder: Path, media: Path) -> Iterator[Case]:
     spoken = _with(rows, text=_TEXTS, language=_LANGUAGES)
     for name in ("openai/whisper-tiny", "openai/whisper-large-v3-turbo"):
         yield _case(name, name, spoken)
+    yield _case("Whisper, from 8 to 96 kHz", "openai/whisper-tiny", _other_rates(folder, media))
     yield _case("Whisper, translating", "openai/whisper-tiny", spoken, ("TASK = 'translate'",), task="translate")
     yield _case("openai/whisper-tiny.en", "openai/whisper-tiny.en", _with(rows, text=_TEXTS))
     classifier = _built(folder / "whisper", "whisper", "WhisperForAudioClassification", return_attention_mask=True)
