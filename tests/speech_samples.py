@@ -3,12 +3,14 @@
 import json
 import string
 import wave
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 RATE = 16000
 # What the recorded values in tests/reference/speech.npz were made with: model, head, settings, and the signal's length.
-RECORDED = {
+RECORDED: dict[str, Any] = {
     "whisper": ("whisper", "WhisperForAudioClassification", {"feature_size": 128, "chunk_length": 1}, 0.63),
     "whisper_full": ("whisper", "WhisperForAudioClassification", {"chunk_length": 1, "return_attention_mask": True}, 1),
     "ast": ("audio-spectrogram-transformer", "ASTForAudioClassification", {"max_length": 80, "mean": -6.0}, 0.63),
@@ -17,7 +19,7 @@ RECORDED = {
 RECORDED_STRIDE = 7
 
 
-def signal(seconds):
+def signal(seconds: float) -> np.ndarray:
     """Returns a swelling chirp over noise and an offset, on the grid of 16-bit samples."""
     time = np.arange(round(seconds * RATE)) / RATE
     chirp = 0.5 * time / seconds * np.sin(2 * np.pi * (100 + 3500 * time / seconds) * time)
@@ -25,21 +27,21 @@ def signal(seconds):
     return np.round(noisy * 32768).astype(np.int16) / np.float32(32768)
 
 
-def write_wav(path, seconds):
+def write_wav(path: Path, seconds: float) -> str:
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, RATE, 0, "NONE", ""))
         file.writeframes((signal(seconds) * 32768).astype("<i2").tobytes())
     return str(path)
 
 
-def write_settings(folder, model, head, settings, **config):
+def write_settings(folder: Path, model: str, head: str, settings: Any, **config: Any) -> str:
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps({"model_type": model, "architectures": [head], **config}))
     (folder / "preprocessor_config.json").write_text(json.dumps({"sampling_rate": RATE, **settings}))
     return f"hf:{folder}"
 
 
-def write_whisper(folder, seconds=2):
+def write_whisper(folder: Path, seconds: int = 2) -> str:
     """Saves a processor with a token for each byte, and a random model that takes this many seconds."""
     import tokenizers
     import transformers
@@ -66,7 +68,7 @@ def write_whisper(folder, seconds=2):
     return f"hf:{folder}"
 
 
-def write_wav2vec2(folder):
+def write_wav2vec2(folder: Path) -> str:
     """Saves a processor for capital letters that takes no mask, and a random model for CTC."""
     import transformers
 

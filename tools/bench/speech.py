@@ -69,8 +69,8 @@ def read_all(paths: Sequence[str]) -> None:
 
 def make_rows(folder: Path, recordings: Sequence[Path], name: str) -> list[dict[str, str]]:
     """Writes the files of one input, and returns rows that name each through many links."""
-    suffix, options, *bounds = _INPUTS[name]
-    lengths = np.random.default_rng(0).permutation(np.linspace(*bounds, _FILES))
+    suffix, options, shortest, longest = _INPUTS[name]
+    lengths = np.random.default_rng(0).permutation(np.linspace(shortest, longest, _FILES))
     files = [folder / f"source{number}.{suffix}" for number in range(_FILES)]
     command = ["ffmpeg", "-v", "error", *(word for path in recordings for word in ("-stream_loop", "-1", "-i", path))]
     for number, (path, seconds) in enumerate(zip(files, lengths, strict=True)):
@@ -110,9 +110,9 @@ def race_reads(sides: Mapping[str, Process], paths: Sequence[str], rounds: int) 
     return take_turns({side: functools.partial(turn, side) for side in sides}, rounds)
 
 
-def check_same(sides: Mapping[str, Process], *call: object) -> float:
+def check_same(sides: Mapping[str, Process], name: str, argument: object) -> float:
     """Returns how far the sides' results are apart, as a share of their size. Their resamplers differ a little."""
-    ours, theirs = (process.call(*call) for process in sides.values())
+    ours, theirs = (process.call(name, argument) for process in sides.values())
     errors = []
     for key, expected in theirs.items():
         common = tuple(slice(min(sizes)) for sizes in zip(ours[key].shape, expected.shape, strict=True))

@@ -122,7 +122,8 @@ def cases(folder: Path, media: Path) -> Iterator[Case]:
     classifier = _built(folder / "wavlm", "wavlm", "WavLMForSequenceClassification", return_attention_mask=True)
     yield _case("WavLM for classes", classifier, whole)
 
-    for number, settings in enumerate([{"max_length": 1024}, {"max_length": 128, "num_mel_bins": 64, "mean": -6.8}]):
+    kinds: list[dict[str, Any]] = [{"max_length": 1024}, {"max_length": 128, "num_mel_bins": 64, "mean": -6.8}]
+    for number, settings in enumerate(kinds):
         model = _built(
             folder / f"ast{number}", "audio-spectrogram-transformer", "ASTForAudioClassification", **settings
         )

@@ -58,7 +58,7 @@ def _colored(shades: np.ndarray) -> list[Html]:
 
 
 def _heatmap_of_samples(slot: Slot, key: str) -> tuple[list[Html], str]:
-    if np.ndim(slot.features.get(key)) != 1 or (rate := slot.notes.get(f"{key}_rate")) is None:
+    if np.ndim(slot.features.get(key, 0)) != 1 or (rate := slot.notes.get(f"{key}_rate")) is None:
         return [], ""
     waveform = np.nan_to_num(slot.notes[f"{key}_waveform"][: max(1, slot.notes[f"{key}_length"])])
     energy = spectrograms.mel_spectrogram(

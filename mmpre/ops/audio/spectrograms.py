@@ -96,7 +96,7 @@ def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: floa
             np.multiply(_emphasized(part) if is_kaldi else part, hann, out=block[: len(part), :window])
             if is_packed:
                 spectra = cv2.dft(block[: len(part)], flags=cv2.DFT_ROWS)
-                spectra *= spectra
+                np.square(spectra, out=spectra)
             else:
                 spectra = np.abs(scipy.fft.rfft(block[: len(part)])).astype(np.float32, copy=False)
                 spectra **= power
@@ -129,7 +129,8 @@ def _triangles(
     bins, peaks = np.linspace(0, sample_rate // 2, fft_samples // 2 + 1), np.ones(num_bands)
     if style == "whisper":  # Slaney's scale is linear up to its knee, and logarithmic above.
         ends = (hz / _SLANEY_KNEE_HZ for hz in (min_hz, max_hz))
-        mels = np.linspace(*(end if end < 1 else 1 + math.log(end) * _SLANEY_SLOPE for end in ends), num_bands + 2)
+        low, high = (end if end < 1 else 1 + math.log(end) * _SLANEY_SLOPE for end in ends)
+        mels = np.linspace(low, high, num_bands + 2)
         corners = _SLANEY_KNEE_HZ * np.where(mels < 1, mels, np.exp((mels - 1) / _SLANEY_SLOPE))
         peaks = 2 / (corners[2:] - corners[:-2])
     else:

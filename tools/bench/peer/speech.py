@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ def _samples(path: str) -> np.ndarray:
 def _load(checkpoint: str, manifest: str) -> Iterator[dict[str, torch.Tensor]]:
     extractor = WhisperFeatureExtractor.from_pretrained(checkpoint)
     tokenizer = WhisperTokenizer.from_pretrained(checkpoint, language="en", task="transcribe")
-    rows = [json.loads(line) for line in Path(manifest).read_text().splitlines()]
+    rows: Any = [json.loads(line) for line in Path(manifest).read_text().splitlines()]
 
     def collate(batch: Sequence[dict[str, str]]) -> dict[str, torch.Tensor]:
         # One at a time is quicker than a batch, whose spectra leave the processor's cache.
