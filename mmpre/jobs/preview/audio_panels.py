@@ -61,13 +61,9 @@ def _heatmap_of_samples(slot: Slot, key: str) -> tuple[list[Html], str]:
     if np.ndim(slot.features.get(key, 0)) != 1 or (rate := slot.notes.get(f"{key}_rate")) is None:
         return [], ""
     waveform = np.nan_to_num(slot.notes[f"{key}_waveform"][: max(1, slot.notes[f"{key}_length"])])
-    energy = spectrograms.mel_spectrogram(
-        waveform.astype(np.float32), sample_rate=int(rate), fft_samples=512, num_bands=64
-    )
-    logs = spectrograms.log_energy(energy, base=10, dynamic_range=8).numpy()
-    return _colored(
-        pixels.stretched(logs, *pixels.finite_range(logs))
-    ), "only for this page: the model gets the samples"
+    logs = spectrograms.for_display(waveform.astype(np.float32), int(rate)).numpy()
+    shades = pixels.stretched(logs, *pixels.finite_range(logs))
+    return _colored(shades), "only for this page: the model gets the samples"
 
 
 def spectrogram_panels(slot: Slot, key: str) -> Iterator[Html]:

@@ -172,6 +172,12 @@ def log_energy(
     return logs if base is None else logs * (1 / math.log(base))
 
 
+def for_display(audio: tf.Tensor, sample_rate: int) -> tf.Tensor:
+    """Returns a log-mel spectrogram of 64 bands and 80 dB, for people to look at."""
+    energy = mel_spectrogram(audio, sample_rate=sample_rate, fft_samples=512, num_bands=64)
+    return log_energy(energy, base=10, dynamic_range=8)
+
+
 def pad_or_truncate(values: tf.Tensor, length: int, *, mode: str = "constant", value: float = 0.0) -> tf.Tensor:
     """Cuts or pads the end of the last axis to `length`. Any mode but "constant" needs something to repeat."""
     check_choice("padding mode", mode, ["constant", "reflect", "replicate", "circular"])
