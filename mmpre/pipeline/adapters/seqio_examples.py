@@ -123,7 +123,8 @@ def apply_recipe(
     """A seqio preprocessor that runs all of a recipe's steps on the examples of an ordinary Task.
 
     The result has the features of the recipe's own Task, so the two can be mixed. Bad examples are logged and left out
-    in training, and raise in the other splits.
+    in training, and raise in the other splits. Give the Task a small `shuffle_buffer_size`: seqio shuffles finished
+    examples, and those of text hold the images' padding too.
 
     Args:
         dataset: Dicts with what the recipe's steps read, such as `text`, or `video` and `label`. A bare string stands
