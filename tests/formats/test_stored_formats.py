@@ -17,7 +17,7 @@ from tests.manifest_samples import contents
 
 HERE = Path(__file__).parent
 VERSIONS = sorted(HERE.glob("v[0-9]*"))
-STATES = [(folder, name) for folder in VERSIONS for name in json.loads((folder / "states.json").read_text())]
+STATES = [(path.parent, name) for path in sorted(HERE.glob("*/states.json")) for name in json.loads(path.read_text())]
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
