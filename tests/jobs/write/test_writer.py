@@ -112,7 +112,7 @@ def test_a_users_file_is_not_overwritten(tmp_path, capsys):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "export.json").write_text(json.dumps({"version": 2}))
+    (tmp_path / "export.json").write_text(json.dumps({"version": 99}))
     with pytest.raises(mmpre.DataError, match="needs a newer mmpre"):
         mmpre.read(tmp_path)
 
