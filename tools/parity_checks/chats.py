@@ -125,9 +125,9 @@ def cases(folder: Path, media: Path) -> Iterator[Case]:
     for model_type, title in tiny_chat.CLASSES.items():
         # SmolVLM2's processor loses the images of a conversation that has a video too.
         listed = list(conversations(media, videos=model_type != "idefics3", mixed=model_type.startswith("qwen")))
-        yield _case(
-            f"{title}, tiny, in three dialects", tiny_chat.write(folder / title, model_type), listed, 2048, slice(3)
-        )
+        tiny = Path(tiny_chat.write(folder / title, model_type).removeprefix("hf:"))
+        transformers.AutoProcessor.from_pretrained(tiny).save_pretrained(tiny)  # With every setting spelt out.
+        yield _case(f"{title}, tiny, in three dialects", f"hf:{tiny}", listed, 2048, slice(3))
         if model_type in PUBLISHED:
             name = tiny_chat.write(folder / f"published_{title}", model_type, *PUBLISHED[model_type])
         else:

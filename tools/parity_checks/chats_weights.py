@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 
 import mmpre.torch
 from examples import fine_tune_smolvlm2
@@ -25,11 +26,8 @@ for number, turns in enumerate(json.loads(sys.argv[1])):
     numpy.savez(f"{sys.argv[2]}/{number}.npz", labels=labels, **made)
 print(json.dumps([{"messages": chats.as_messages(turns)} for turns in json.loads(sys.argv[1])]))
 """
-_ROWS = [
-    ("video", "video/v_SoccerJuggling_g23_c01.avi", "What is he doing?", "He is juggling a football on a lawn."),
-    ("video", "av_sync/vggsound_ZYc410CE4Rg_0_10000.mp4", "Describe the clip.", "Something makes a sound, close by."),
-    ("image", "coco/val2017/000000397133.jpg", "Where is this?", "In a kitchen, with pans on the wall."),
-]
+# Each tile takes the vision tower seconds on a CPU, so the clip is short and the still is a strip.
+_CLIP, _STILL, _STRIP = "awkward/100427.webm", "coco/val2017/000000397133.jpg", (0, 130, 640, 285)
 
 
 @torch.no_grad()
@@ -41,19 +39,23 @@ def _same_losses(manifest: Path) -> bool:
             theirs = model(**{key: torch.from_numpy(values) for key, values in made.items()}).loss.item()
         ours = model(**mmpre.torch.model_inputs(batch)).loss.item()
         results.append(abs(ours / theirs - 1) <= 0.01)
-        print(f"{'ok  ' if results[-1] else 'FAIL'} {_ROWS[number][1]}: loss {ours:.4f}, the processor's {theirs:.4f}")
-    return len(results) == len(_ROWS) and all(results)
+        print(f"{'ok  ' if results[-1] else 'FAIL'} {batch['id'][0]}: loss {ours:.4f}, the processor's {theirs:.4f}")
+    return len(results) == 2 and all(results)
 
 
 def check(media: Path) -> bool:
-    turns = [[("user", (kind, str(media / file)), asked), ("assistant", answer)] for kind, file, asked, answer in _ROWS]
     with tempfile.TemporaryDirectory() as folder:
+        Image.open(media / _STILL).crop(_STRIP).save(still := f"{folder}/strip.png")
+        turns = [
+            [("user", ("video", str(media / _CLIP)), "What happens?"), ("assistant", "A hand moves something.")],
+            [("user", ("image", still), "Where is this?"), ("assistant", "In a kitchen, with pans on the wall.")],
+        ]
         command = [_TOP / ".venv-peer/bin/python", "-c", _PEER, json.dumps(turns), folder]
         rows = json.loads(subprocess.run(command, cwd=_TOP, check=True, stdout=subprocess.PIPE).stdout)
         (manifest := Path(folder, "chats.json")).write_text(json.dumps(rows))
         same = _same_losses(manifest)
-        manifest.write_text(json.dumps(rows[:2]))
-        flags = fine_tune_smolvlm2.parse_flags([str(manifest), "--steps=3", "--max_frames=2", "--length=512"])
+        manifest.write_text(json.dumps(rows[:1]))
+        flags = fine_tune_smolvlm2.parse_flags([str(manifest), "--steps=3", "--max_frames=2", "--length=256"])
         losses, answers = fine_tune_smolvlm2.main(flags)
     learns = losses[-1] < losses[0] and all(answers)
     print(f"{'ok  ' if learns else 'FAIL'} the example takes the loss from {losses[0]:.3f} to {losses[-1]:.3f}")
