@@ -77,7 +77,7 @@ def _tiles(batch: Tensors, slots: list[int], is_packed: bool) -> Tensors:
 
 
 def _patches(batch: Tensors, slots: list[int]) -> Tensors:
-    inputs = {}
+    inputs: Tensors = {}
     for pixels, grid in _PATCHES.values():
         grids = batch[grid][slots]
         sizes = grids.prod(-1)
@@ -104,7 +104,7 @@ def _add_dummies(inputs: Tensors, batch: Tensors) -> None:
 
 
 def _append(inputs: Tensors, ids: torch.Tensor, kind: int) -> None:
-    values = {"input_ids": ids, "attention_mask": 1, "mm_token_type_ids": kind}
+    values: dict[str, Any] = {"input_ids": ids, "attention_mask": 1, "mm_token_type_ids": kind}
     values["position_ids"] = torch.arange(len(ids), device=ids.device)
     for key in (key for key in (*_PER_TOKEN, "position_ids") if key in inputs):
         columns = inputs[key].new_full((*inputs[key].shape[:-1], len(ids)), IGNORED_LABEL if key == "labels" else 0)

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import cv2
 import einops
@@ -205,7 +205,7 @@ def qwen_vl(
     check_counts(max_video_tokens=1 if max_video_tokens is None else max_video_tokens)
     if max_pixels < (least := (patch_size * merge_size) ** 2) or video_max_pixels < least:
         raise ConfigError(f"MAX_PIXELS and VIDEO_MAX_PIXELS are areas, of which one token takes {least}. Raise them.")
-    least_areas = {
+    least_areas: dict[str, Any] = {
         "min_pixels": min(min_pixels, max_pixels),
         "video_min_pixels": min(video_min_pixels, video_max_pixels),
     }

@@ -110,7 +110,11 @@ def lay_out_chat(
     if not 0 < fps < math.inf:
         raise ConfigError(f"FPS must be a positive number, not {fps!r}.")
     rule = {"rule": sampling, "fps": fps, "min_frames": min(min_frames, max_frames), "max_frames": max_frames}
-    settings = {"model": model.description, "vocabulary": _vocabulary(tokenizer).description, "sampling": rule}
+    settings: dict[str, Any] = {
+        "model": model.description,
+        "vocabulary": _vocabulary(tokenizer).description,
+        "sampling": rule,
+    }
     settings |= {"template": template, "video_template": video_template}
     description = json.dumps(settings | {"length": length, "inference": bool(inference), "on_long": on_long})
     planner = planner_from(description)

@@ -50,7 +50,7 @@ def check(media: Path) -> bool:
             [("user", ("video", str(media / _CLIP)), "What happens?"), ("assistant", "A hand moves something.")],
             [("user", ("image", still), "Where is this?"), ("assistant", "In a kitchen, with pans on the wall.")],
         ]
-        command = [_TOP / ".venv-peer/bin/python", "-c", _PEER, json.dumps(turns), folder]
+        command = [str(_TOP / ".venv-peer/bin/python"), "-c", _PEER, json.dumps(turns), folder]
         rows = json.loads(subprocess.run(command, cwd=_TOP, check=True, stdout=subprocess.PIPE).stdout)
         (manifest := Path(folder, "chats.json")).write_text(json.dumps(rows))
         same = _same_losses(manifest)

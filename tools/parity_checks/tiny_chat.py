@@ -96,7 +96,7 @@ def _write_tokenizer(folder: Path, special: tuple[str, ...]) -> dict[str, int]:
 def _qwen(model_type: str, ids: dict[str, int]) -> tuple[dict[str, Any], ...]:
     is_third = model_type == "qwen3_vl"
     patch, block = (16, 32 * 32) if is_third else (14, 28 * 28)
-    vision = {"depth": 2, "hidden_size": 32, "num_heads": 2, "patch_size": patch}
+    vision: Any = {"depth": 2, "hidden_size": 32, "num_heads": 2, "patch_size": patch}
     vision |= {
         "qwen2_vl": {"embed_dim": 32},
         "qwen2_5_vl": {"out_hidden_size": 32, "intermediate_size": 32, "tokens_per_second": 2},

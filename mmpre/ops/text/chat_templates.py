@@ -7,9 +7,9 @@ template needs no generation markers, and nothing that a message says can move t
 import bisect
 import functools
 import itertools
-import math
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -137,7 +137,7 @@ class ChatTemplate:
             original, backend = backend, self._text_only()
 
             def renamed(token: re.Match[str]) -> str:
-                return backend.id_to_token(original.token_to_id(token[0]))
+                return str(backend.id_to_token(original.token_to_id(token[0])))
 
             texts = [self._any_special.sub(renamed, text).replace(_BREAK, "") for text in texts]
         encoding = backend.encode("".join(texts), add_special_tokens=not has_start)
@@ -173,9 +173,9 @@ class ChatTemplate:
 def _tokens_before(encoding: Any, place: int) -> int:
     """Counts the tokens that end at or before a character's place. One that the tokenizer added has no place."""
 
-    def end(number: int) -> float:
+    def end(number: int) -> int:
         span = encoding.token_to_chars(number)
-        return span[1] if span else math.inf if number else 0
+        return span[1] if span else sys.maxsize if number else 0
 
     return bisect.bisect_right(range(len(encoding)), place, key=end)
 
