@@ -1,5 +1,6 @@
 """MP3, WAV and FLAC are listed and decoded by short cuts, which must give what FFmpeg gives packet by packet."""
 
+import av
 import numpy as np
 import pytest
 
@@ -45,10 +46,22 @@ def test_whole_and_damaged_files(tmp_path, monkeypatch, suffix, codec, rate, cha
     monkeypatch.setattr(scanner, "_from_headers", lambda *_: None)
     monkeypatch.setattr(samples, "_JOINTS", {})
     for found, expected in zip(quick, map(outcome, variants(data)), strict=True):
-        if suffix == "flac" and found != expected:  # FFmpeg's parser hides damage by dropping frames.
+        if suffix == "flac" and found != expected:  # FFmpeg's parser drops a damaged frame, which is another cause.
             assert "cannot be decoded" in found and expected != quick[0]
         else:
             assert found == expected
+
+
+@pytest.mark.parametrize("frame", [1, 3, 20])
+def test_a_flac_frame_with_a_damaged_header_is_not_left_out(tmp_path, frame):
+    noise = np.random.RandomState(0).normal(0, 0.01, (1, 64000))
+    path = marked.write_sound(tmp_path / "a.flac", noise, 16000, "flac")
+    with av.open(path) as container:
+        offset = [packet.pos for packet in container.demux()][frame]
+    data = bytearray(path.read_bytes())
+    data[offset + 5] ^= 0xFF  # The header's checksum.
+    with pytest.raises(MediaError, match=r"has lost|cannot be decoded"):
+        media.read_audio(bytes(data))
 
 
 def test_a_resampler_that_was_used_gives_what_a_new_one_gives(monkeypatch):

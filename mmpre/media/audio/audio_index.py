@@ -41,6 +41,8 @@ def index_audio(blob: Blob, scan: Scan, format_name: str, origin_seconds: Fracti
     stamps = np.where(scan.pts == NO_STAMP, scan.dts, scan.pts) if NO_STAMP in scan.pts else scan.pts
     first_seconds = (0 if stamps[0] == NO_STAMP else int(stamps[0])) * time_base
     starts = _place(stamps, counts, float(time_base * rate), rate)
+    if format_name == "flac":
+        _check_no_frame_is_lost(blob, int(scan.track.offsets[0]), stamps, counts, rate)
     begin_seconds = first_seconds + Fraction(priming, rate)
     if time_base * rate > 1 and time_base <= Fraction(1, 1000):  # It was rounded to the clock, so round back.
         begin_seconds = first_seconds + int(Fraction(priming, rate) / time_base + 0.5) * time_base
@@ -50,6 +52,15 @@ def index_audio(blob: Blob, scan: Scan, format_name: str, origin_seconds: Fracti
     starts += begin - priming
     end = max(0, int((starts + counts).max(where=counts > 0, initial=0)) - scan.padding)
     return Audio(scan.track, scan.codec, rate, frame.layout.nb_channels, priming, starts, counts, begin, end)
+
+
+def _check_no_frame_is_lost(blob: Blob, first_offset: int, stamps: np.ndarray, counts: np.ndarray, rate: int) -> None:
+    """FFmpeg's parser passes over a frame whose header is damaged. FLAC numbers its frames, so that leaves a gap."""
+    if stamps[0] > 0 and blob.read(first_offset + 4, 1) == b"\0":  # Frame 0 has been given a later one's time.
+        raise corrupt(blob.name, "its audio has lost its first frames")
+    ends = stamps[:-1] + counts[:-1]
+    if len(gaps := np.flatnonzero(stamps[1:] > ends)):
+        raise corrupt(blob.name, f"its audio has lost a frame at {(ends[gaps[0]] - stamps[0]) / rate:.2f} s")
 
 
 def _first_frame(blob: Blob, scan: Scan) -> tuple[Any, int]:
