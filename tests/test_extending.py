@@ -63,7 +63,7 @@ def read(recipe, key, split="train", **options):
 
 means = {row: video.mean().item() for row, video in read("my_task", "video").items()}
 whole, part = ({row: x.item() for row, x in read("my_noise.gin", "label", shard=s).items()} for s in [(0, 1), (1, 2)])
-shape = read("my_kinetics.gin", "video")["0"].shape
+shape = read("my_kinetics.gin", "video", bindings="NUM_CLASSES = 2")["0"].shape
 print(json.dumps({"statuses": statuses, "means": means, "whole": whole, "part": part, "shape": shape}))
 """
 
