@@ -17,7 +17,6 @@ import functools
 import json
 import multiprocessing
 import os
-import resource
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -112,7 +111,8 @@ def _peak_megabytes(checkpoint: str, manifest: Path) -> float:
     settings: dict[str, Any] = {"batch_size": 1, "threads": 1, "on_error": "raise", "bindings": ["MAX_FRAMES = 32"]}
     for _ in mmpre.load(checkpoint, manifest=manifest, pack=True, **settings):
         pass
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    # Unlike ru_maxrss, this does not start from the size of the parent process.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def memory(folder: Path, checkpoint: str) -> None:
