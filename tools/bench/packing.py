@@ -65,7 +65,7 @@ def _manifest(folder: Path, name: str, kind: str, files: list[Path], count: int)
 
 
 def index(folder: Path, checkpoint: str, rows: int) -> None:
-    write_byte_tokenizer(folder / "bytes.json")
+    write_byte_tokenizer(str(folder / "bytes.json"))
     media = {kind: _media(folder, kind, np.random.default_rng(0)) for kind in ("image", "video")}
     molmo, chat = ("molmo", f"TOKENIZER = '{folder / 'bytes.json'}'"), (checkpoint, "SEQUENCE_LENGTH = 16384")
     print("| Recipe | Row | Counting, ms | A later start, ms | Good rows |\n|---|---|---|---|---|")
@@ -99,7 +99,7 @@ def fill(rows: int) -> None:
     print("| Rows | Number | Sequence | Full | Unpacked | First epoch, s | Next, s |\n|---|---|---|---|---|---|---|")
     for count in (rows // 8, rows * 5, rows * 250):
         for name, (lengths, length) in spreads(count).items():
-            sizes, made = lengths[lengths <= length].astype(np.int32)[:, None], []
+            sizes, made = lengths[lengths <= length].astype(np.int32)[:, None], list[Assignment]()
             first = cpu_seconds(lambda *arguments, into=made: into.append(Assignment(*arguments)), sizes, [length], 256)
             later = cpu_seconds(made[0].epoch, 0, 0)
             full, unpacked = sizes.sum() / length / made[0].count, sizes.mean() / length

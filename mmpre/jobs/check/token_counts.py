@@ -83,7 +83,8 @@ class TokenTally:
             if over.any()
         }
         packable = good if self._member.recipe.packs else good & ~is_over.any(axis=1)
-        summary = {"tokens": spread | totals, "too_large": too_large, "packing": self._packing(packable)}
+        summary: dict[str, Any] = {"tokens": spread | totals, "too_large": too_large}
+        summary["packing"] = self._packing(packable)
         return {name: values for name, values in summary.items() if values}
 
     def _packing(self, chosen: np.ndarray) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class MolmoPacker(Packer):
     total_crops: int | None = None
 
     def budgets(self, spec: Mapping[str, Any]) -> dict[str, Budget]:
-        require_after(spec, "cut_tokens", "fit_sequence")
+        require_after(dict(spec), "cut_tokens", "fit_sequence")
         length, own = spec["target_tokens"].shape[0], spec["image_input_idx"].shape[0]
         crops = max(own, self.layout.most_crops_within(length)) if self.total_crops is None else self.total_crops
         if not isinstance(crops, int) or crops < own:
