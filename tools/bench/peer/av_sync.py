@@ -24,7 +24,10 @@ class Maker:
 
     def __call__(self, row: Row) -> dict[str, torch.Tensor]:
         crop = (RandomCrop if self._job.split == "train" else CenterCrop)((_CROP, _CROP))
-        decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode, transforms=[crop])
+        try:
+            decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode, transforms=[crop])
+        except (ValueError, RuntimeError):  # Its frames are smaller than the crop, until they are resized.
+            decoder = VideoDecoder(row["path"], seek_mode=self._job.seek_mode)
         info = decoder.metadata
         short = min(info.height, info.width)
         if short != _SHORT_SIDE:
