@@ -86,11 +86,13 @@ def _mel(audio: np.ndarray, fft_samples: int, window: int, hop: int, power: floa
     before = 0 if is_kaldi else fft_samples // 2 - (fft_samples - window) // 2
     # Nothing floors Kaldi's weakest bands, in which float32 would show its rounding.
     block = buffers.zeros((_BLOCK_FRAMES, fft_samples), hann.dtype)
-    for samples, out in zip(audio.reshape(-1, audio.shape[-1]), result.reshape(-1, *result.shape[-2:]), strict=True):
-        needed = -(-(_before_last_zeros(samples) + 2 * window) // (hop * _VECTOR_FRAMES)) * _VECTOR_FRAMES
-        samples = samples[: needed * hop + window]
-        padded = samples if is_kaldi else np.pad(samples, (before, window - before), "reflect")
-        frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop][: min(needed, count)]
+    rows = audio.reshape(-1, audio.shape[-1])
+    needed = [-(-(_before_last_zeros(row) + 2 * window) // (hop * _VECTOR_FRAMES)) * _VECTOR_FRAMES for row in rows]
+    rows = rows[:, : max(needed) * hop + window]
+    padded = rows if is_kaldi else np.pad(rows, [(0, 0), (before, window - before)], "reflect")
+    framed = np.lib.stride_tricks.sliding_window_view(padded, window, axis=1)[:, ::hop]
+    for frames, length, out in zip(framed, needed, result.reshape(-1, *result.shape[-2:]), strict=True):
+        frames = frames[: min(length, count)]
         for first in range(0, len(frames), _BLOCK_FRAMES):
             part = frames[first : first + _BLOCK_FRAMES]
             np.multiply(_emphasized(part) if is_kaldi else part, hann, out=block[: len(part), :window])
