@@ -106,7 +106,15 @@ def _infer_classes(table: Table, counts: Mapping[str, int], ignore_case: bool) -
     names = tuple(sorted({spaced(label) for label in distinct - {"-1"}}))
     if ignore_case:
         names = tuple(sorted(names, key=str.lower))
-    if len(set(table.text("split"))) == 1:
+    is_one_split = len(set(table.text("split"))) == 1
+    if is_one_split and table.layout.unit == "file":
+        logger.warning(
+            "%s: its %d class folders are numbered alphabetically. For the same ids in validation, move them into "
+            "train/ beside a validation/, or pass a class list as `labels` (--labels).",
+            table.manifest,
+            len(names),
+        )
+    elif is_one_split:
         logger.warning(
             "%s: its %d text labels are numbered in sorted order, so a separate file for another split may get other "
             "ids. Pass a class list as `labels` (--labels).",

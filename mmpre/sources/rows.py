@@ -43,7 +43,7 @@ class Layout:
         has_header: False if the columns of a delimited file have no names.
         delimiter: What separates its cells.
         quoted: Whether its cells may be in quotation marks, and so span lines.
-        unit: What `Rows.lines` counts: "line", "entry", "row", or "sample" for rows that are found by their name.
+        unit: What `Rows.lines` counts: "line", "entry", "row", "file", or "sample" for rows found by their name.
         all_text: Whether every cell is trimmed text, so that numbers and lists are yet to be parsed.
         exact_paths: Whether the paths were found rather than typed, so that they are never tidied.
         media: What was looked for: "clips", "videos", "audio" or "images".

@@ -270,3 +270,15 @@ def test_a_mistyped_column_gets_a_suggestion_in_json_too(run):
     status, printed = run("path,lable\nlong.mp4,0\n", "--json")
     assert (status, json.loads(printed.out)["ok"]) == (1, False)
     assert "Did you mean 'label'?" in printed.err
+
+
+def test_a_folder_has_files_and_class_folders_rather_than_lines(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in ("cat", "dog"):
+        os.makedirs(f"photos/{name}")
+        Image.new("RGB", (8, 8)).save(f"photos/{name}/a.png")
+    (tmp_path / "photos/dog/b.png").touch()
+    assert main(["check", "image_classification", "--manifest", "photos", "--split", "test"]) == 1
+    printed = capsys.readouterr()
+    assert "photos, file 3: error [empty] dog/b.png" in printed.out
+    assert "its 2 class folders are numbered alphabetically" in printed.err

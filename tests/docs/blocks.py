@@ -19,7 +19,7 @@ PAGES = {path.name: path for path in [REPOSITORY / "README.md", *sorted(REPOSITO
 
 _NAME = r"(\w+\.(?:py|gin|csv|jsonl?|txt|toml))"
 _FENCED = re.compile(r"([^\n]*)\n+```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-_SET_UP = ("pip", "cd")
+_SET_UP = ("pip", "source")
 
 
 @dataclasses.dataclass(frozen=True)

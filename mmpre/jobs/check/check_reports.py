@@ -52,7 +52,8 @@ def _finding_lines(report: Report) -> Iterator[str]:
         counts[finding.severity, finding.kind] += 1
         if counts[finding.severity, finding.kind] <= _SHOWN_OF_A_KIND:
             file = finding.file.removeprefix(os.path.join(report.rows.root, ""))
-            place = report.rows.layout.part_of(finding.line) or f"{report.rows.manifest}:{finding.line}"
+            before_number = ", file " if report.rows.layout.unit == "file" else ":"
+            place = report.rows.layout.part_of(finding.line) or f"{report.rows.manifest}{before_number}{finding.line}"
             place = place.removeprefix(os.path.join(os.getcwd(), ""))
             yield f"{place}: {finding.severity} [{finding.kind}] {file}".rstrip()
             yield f"    {finding.cause} {finding.remedy}"

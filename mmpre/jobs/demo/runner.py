@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import shutil
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,6 +45,9 @@ def run(out: str) -> None:
     page = folder / "preview.html"
     preview_page.write(str(page), sections)
     print(f"\nSee what the models get: {page.absolute().as_uri()}\n\nThen copy a manifest for your own data, or try:")
+    activate = Path(sys.prefix, "bin/activate")
+    if not shutil.which("mmpre") and activate.exists():  # As after `tools/run demo`.
+        print(f"  source {shlex.quote(str(activate))}")
     for words in commands:
         print(" ".join(["  mmpre", *map(_quoted, words)]))
 

@@ -106,7 +106,7 @@ def _tabulate(folder: str, media: str, listing: Listing) -> Table:
     elif media != "images" and any(len(part) > 1 for part in parts):
         cells["label"] = objects(part[0] if len(part) > 1 else "" for part in parts)
         logger.warning("%s: only some of its clips are in class folders.", folder)
-    return Table(folder, folder, cells, np.arange(1, len(paths) + 1), Layout("folder", exact_paths=True))
+    return Table(folder, folder, cells, np.arange(1, len(paths) + 1), Layout("folder", unit="file", exact_paths=True))
 
 
 def _describe(paths: list[str]) -> str:
