@@ -88,7 +88,7 @@ def _libc() -> ctypes.CDLL:
 def planes(height: int, width: int) -> list[np.ndarray]:
     """Returns three uint8 [height, width] for `cv2.split` to fill, each aligned differently.
 
-    Into planes that are aligned alike, OpenCV writes past the processor's cache, at up to ten times the cost.
+    Splitting a crop into fresh planes, which tend to be aligned alike, takes several times as long.
     """
     size = height * width
     memory = empty((3, size + -size % _ALIGNMENT + 1), np.uint8)

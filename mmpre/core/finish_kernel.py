@@ -61,7 +61,7 @@ def _look_up_frames(
     places = out.reshape(len(index), *(sides[axis] for axis in layout))
     places = places.swapaxes(1, 2) if layout == "cthw" else places
     interleaved = np.ascontiguousarray(tables.T)[None]
-    planes, rows = buffers.planes(height, width), list(tables)
+    planes, rows = list(buffers.empty((3, height, width), np.uint8)), list(tables)
     converted: dict[int, np.ndarray] = {}
     for segment, numbers in zip(places, index.clip(0, len(frames) - 1).tolist(), strict=True):
         for place, number in zip(segment, numbers, strict=True):

@@ -17,7 +17,7 @@ from mmpre.core import buffers
 try:
     import cykooz_resizer
 except ImportError:  # It has no build for Linux on ARM.
-    cykooz_resizer = None  # type: ignore[assignment]
+    cykooz_resizer = None
 
 # The library's name for each filter, and the method that stands in for it.
 _SIMD_FILTERS = {
