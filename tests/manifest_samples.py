@@ -6,9 +6,9 @@ import pickle
 import tarfile
 
 from mmpre.media.locators import find_blob
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_clips
 from mmpre.sources.coco import read_instances
-from mmpre.sources.conversations import read_conversations
 from mmpre.tasks.av_sync.av_clips import read_av_clips
 from mmpre.tasks.referring_segmentation.references import read_referring
 

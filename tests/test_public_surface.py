@@ -22,8 +22,8 @@ import mmpre
 import mmpre.tasks
 from mmpre import catalog, families, limits
 from mmpre.cli.main import COMMANDS
-from mmpre.pipeline.config import DATA_MACROS, Config
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.building.config import DATA_MACROS, Config
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.sources.rows import SPLITS
 from tests.conftest import REPOSITORY
 

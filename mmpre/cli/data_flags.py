@@ -73,7 +73,7 @@ def gin_bindings(values: flags.FlagValues) -> list[str]:
 
 def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
     """Returns the flags as keyword arguments of `mmpre.load`."""
-    from mmpre.pipeline.recipe import pack_bindings
+    from mmpre.pipeline.building.recipe import pack_bindings
 
     bindings = [*gin_bindings(values), *pack_bindings(values.pack)]
     bindings += [f"KEEP = {_listed(values.keep)!r}"] if values.keep else []

@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+# The label that PyTorch's losses leave out.
+IGNORED_LABEL = -100
+
 
 class Sampled(NamedTuple):
     """The frames of a file that are read in every epoch, and the (height, width) to which a `method` resizes them."""

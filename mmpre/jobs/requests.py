@@ -8,10 +8,10 @@ from typing import Any
 
 from mmpre import storage
 from mmpre.errors import ConfigError
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.feed import Member
 from mmpre.pipeline.members import Selection, import_tasks, select, task_name
-from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.columnar import in_memory
 from mmpre.sources.formats import naming
 

@@ -13,8 +13,8 @@ from mmpre.core.kernels import kernel
 from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError
-from mmpre.pipeline.program import REPORT, Program, without_autograph
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.building.program import REPORT, Program, without_autograph
+from mmpre.pipeline.building.recipe import Recipe
 
 _ONLY_REPORTED = ("error", "slot", "dropped", "position", ASSIGNED_ROWS)
 _ALSO_REPORTED = ("row", "member")

@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from mmpre.core import kernels
 from mmpre.pipeline.bad_rows import PADDING
+from mmpre.pipeline.building.program import Program, compile_stages, without_autograph
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.order import Order, Slots, example_seeds
-from mmpre.pipeline.program import Program, compile_stages, without_autograph
-from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.rows import Rows
 
 # Where an endless stream's batch numbers stop.

@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.pipeline import feed, maps
+from mmpre.pipeline import feed
+from mmpre.pipeline.building import maps
+from mmpre.pipeline.building.program import Program, without_autograph
 from mmpre.pipeline.feed import Columns, Member
 from mmpre.pipeline.order import Order, Slots
-from mmpre.pipeline.program import Program, without_autograph
 
 _BRANCH = "lane/branch"
 _NO_SLOTS = Slots(*np.zeros((4, 0), np.int64))

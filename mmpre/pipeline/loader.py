@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from mmpre.pipeline.building.recipe import as_names, pack_bindings
 from mmpre.pipeline.members import select
-from mmpre.pipeline.recipe import as_names, pack_bindings
 from mmpre.pipeline.stream import Options, Stream
 from mmpre.pipeline.workers.pool import check_workers
 from mmpre.pipeline.workers.stream_request import reusable

@@ -22,10 +22,11 @@ from mmpre.checkpoints.checkpoint import Checkpoint
 from mmpre.core import gin_tables
 from mmpre.core.steps import configurable
 from mmpre.errors import ConfigError, suggest
-from mmpre.pipeline import caches, kept_columns
-from mmpre.pipeline.config import DATA_MACROS, Config, check_bindings_are_used
+from mmpre.pipeline import kept_columns
+from mmpre.pipeline.building.config import DATA_MACROS, Config, check_bindings_are_used
+from mmpre.pipeline.building.recipe import Recipe, as_names
 from mmpre.pipeline.feed import Member, shared_class_names
-from mmpre.pipeline.recipe import Recipe, as_names
+from mmpre.pipeline.stored import caches
 from mmpre.preprocessors.labels import warn_of_unused_classes
 from mmpre.sources.rows import SPLITS, Rows, canonical_split
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmpre.errors import ConfigError
-from mmpre.pipeline.fingerprints import Fingerprint
+from mmpre.pipeline.building.fingerprints import Fingerprint
 
 VERSION = 2
 _MARK_BYTES = 2

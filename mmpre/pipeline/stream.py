@@ -19,14 +19,15 @@ from mmpre.core.finishing import Finish
 from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.pipeline import batching, feed, fingerprints, lanes, packing, state
+from mmpre.pipeline import batching, feed, lanes, state
 from mmpre.pipeline.adapters.resumable import resumable
 from mmpre.pipeline.bad_rows import Monitor, as_dropped_error, packed_outcomes
+from mmpre.pipeline.building import fingerprints
+from mmpre.pipeline.building.program import REPORT, Program, compile_stages, split_report, without_autograph
 from mmpre.pipeline.handover import to_batch, to_numpy
 from mmpre.pipeline.order import Order, batch_seeds
-from mmpre.pipeline.packed import packed_member
-from mmpre.pipeline.program import REPORT, Program, compile_stages, split_report, without_autograph
-from mmpre.pipeline.service import ServedExamples
+from mmpre.pipeline.packed import packed_member, packing
+from mmpre.pipeline.serving.service import ServedExamples
 
 if TYPE_CHECKING:
     from clu.data import DatasetIterator

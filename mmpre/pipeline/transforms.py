@@ -16,7 +16,8 @@ from mmpre.core import kernels
 from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, ManifestError, MediaError
-from mmpre.pipeline import bad_rows, batching, feed, program
+from mmpre.pipeline import bad_rows, batching, feed
+from mmpre.pipeline.building import program
 from mmpre.pipeline.handover import to_batch
 from mmpre.pipeline.members import select
 from mmpre.pipeline.order import Slots, batch_seeds, example_seeds

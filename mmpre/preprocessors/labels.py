@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from mmpre.core.features import FeatureInfo, Features
+from mmpre.core.features import IGNORED_LABEL, FeatureInfo, Features
 from mmpre.core.rejection import reject
 from mmpre.core.setting_checks import check_counts, check_limit
 from mmpre.core.steps import Example, step
@@ -14,7 +14,6 @@ from mmpre.preprocessors.descriptions import sets
 from mmpre.sources.derived.targets import class_ids
 from mmpre.sources.rows import Rows
 
-_IGNORED_LABEL = -100
 _logger = logging.getLogger("mmpre")
 
 
@@ -56,7 +55,7 @@ def check_label(example: Example, *, training: bool, num_classes: int | None, ke
 def as_labels(example: Example) -> Example:
     """Adds `labels`, which is `label` as transformers' models take it: an id that is absent is -100."""
     label = tf.convert_to_tensor(example["label"])
-    ignored = tf.constant(_IGNORED_LABEL, label.dtype)
+    ignored = tf.constant(IGNORED_LABEL, label.dtype)
     return {**example, "labels": label if label.dtype.is_floating else tf.where(label < 0, ignored, label)}
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from mmpre import storage
 from mmpre.core import steps
 from mmpre.errors import ConfigError, ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_audio_files, read_clips, read_images
 from mmpre.sources.coco import read_instances
 from mmpre.sources.columnar import lone_row
-from mmpre.sources.conversations import read_conversations
 from mmpre.sources.rows import Rows, canonical_split
 from mmpre.sources.user_sources import as_rows
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
+from mmpre.core.features import IGNORED_LABEL
 from mmpre.errors import ConfigError
 from mmpre.torch import chat_arguments
 from mmpre.torch.bridge.devices import as_tensor
-from mmpre.torch.chat_arguments import IGNORED_LABEL
 
 # These tell `model_inputs` how to trim, and are for no model: the samples of a checkpoint that takes no mask, and that
 # the text keeps its padding, as SigLIP reads its last token whatever that is.

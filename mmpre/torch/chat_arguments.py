@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-IGNORED_LABEL = -100
+from mmpre.core.features import IGNORED_LABEL
 
 _PER_TOKEN = ("input_ids", "attention_mask", "labels", "mm_token_type_ids")
 # For each value of `mm_token_type_ids`, the features of Qwen's patches.

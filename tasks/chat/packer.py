@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from mmpre.core.features import IGNORED_LABEL
 from mmpre.core.packers import LOSS_TOKENS, TOKENS, Budget, Packer, Plans
 from mmpre.core.steps import Example, configurable
 from mmpre.errors import ConfigError
 
-from .planner import IGNORED_LABEL
 from .steps import TOKEN_FEATURES
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmpre.core.features import Sampled
+from mmpre.core.features import IGNORED_LABEL, Sampled
 from mmpre.errors import ConfigError, DataError
 from mmpre.media import images
 from mmpre.media.opener import Clip, open_clip
@@ -23,7 +23,6 @@ from . import frame_sampling
 from .frame_sampling import Sampling, Timeline
 from .models import ChatModel, Size, Visual, model_from
 
-IGNORED_LABEL = -100
 ON_LONG = ("reject", "fewer_frames", "fewer_pixels", "shrink")
 
 _SHARE_LEVELS = 128

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mmpre.core.features import IGNORED_LABEL
 from mmpre.core.steps import Example
 from mmpre.jobs.preview import pixels, token_panels
 from mmpre.jobs.preview.markup import Html, figure, grid, panel, still, tag
 from mmpre.jobs.preview.slots import Panel, Slot
 
 from .models import ChatModel, Visual
-from .planner import IGNORED_LABEL, decode_media, media_token_ids
+from .planner import decode_media, media_token_ids
 
 _SHOWN = (
     *("input_ids", "attention_mask", "labels", "position_ids", "mm_token_type_ids", "sequence_ids", "tile_mask"),

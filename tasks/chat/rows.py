@@ -11,8 +11,8 @@ from mmpre.errors import ConfigError
 from mmpre.media import suffixes
 from mmpre.sources import arrays, keep
 from mmpre.sources.cells import objects
-from mmpre.sources.chats import Chat, read_chats, row_name
-from mmpre.sources.dialects import Audio, Conversation, Image, Media, Turn, Video, files_of
+from mmpre.sources.chat.chats import Chat, read_chats, row_name
+from mmpre.sources.chat.dialects import Audio, Conversation, Image, Media, Turn, Video, files_of
 from mmpre.sources.formats.registry import Path
 from mmpre.sources.labels import Labels
 from mmpre.sources.problems import show

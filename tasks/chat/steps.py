@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from mmpre import limits
 from mmpre.core import buffers, packers, seeds, steps
-from mmpre.core.features import FeatureInfo, Features, Opening
+from mmpre.core.features import IGNORED_LABEL, FeatureInfo, Features, Opening
 from mmpre.core.finishing import FLAT, Finish, shown_key
 from mmpre.core.kernels import kernel
 from mmpre.core.rejection import Rejection, error_of, reject
@@ -24,14 +24,13 @@ from mmpre.core.setting_checks import check_counts, check_limit
 from mmpre.core.steps import Example, configurable, fingerprinted, step
 from mmpre.errors import ConfigError, DataError, MediaError, check_choice
 from mmpre.ops.image import pixels
-from mmpre.ops.text.vocabularies import KernelVocabulary, build_vocabulary
+from mmpre.ops.text.vocabularies import text_vocabulary
 from mmpre.preprocessors.descriptions import Settings
 from mmpre.preprocessors.expectations import require_after, uint8_pixels
 
 from . import frame_sampling, qwen, smolvlm  # noqa: F401 (A kernel finds a model among those that are imported.)
 from .models import ChatModel, model_from
 from .planner import (
-    IGNORED_LABEL,
     ON_LONG,
     Row,
     decode_media,
@@ -51,12 +50,8 @@ _COLUMNS = ("path", "more_paths", "videos", "videos_start_seconds", "videos_end_
 _TEXT, _COUNT = tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)
 
 
-def _vocabulary(name: str) -> KernelVocabulary:
-    return build_vocabulary(name, image_tokens=False)
-
-
 def _describe_tokens(_: Features, settings: Settings) -> Features:
-    vocabulary = functools.partial(_vocabulary, settings["tokenizer"])
+    vocabulary = functools.partial(text_vocabulary, settings["tokenizer"])
     sampled = functools.partial(sampled_frames, model=settings["model"])
     return {
         "input_ids": FeatureInfo("tokens", vocabulary=vocabulary, mask="attention_mask", details=settings),
@@ -65,7 +60,7 @@ def _describe_tokens(_: Features, settings: Settings) -> Features:
 
 
 @step("plan", describe=_describe_tokens)
-@fingerprinted(tokenizer=lambda name: _vocabulary(name).fingerprint)
+@fingerprinted(tokenizer=lambda name: text_vocabulary(name).fingerprint)
 def lay_out_chat(
     example: Example,
     *,
@@ -112,7 +107,7 @@ def lay_out_chat(
     rule = {"rule": sampling, "fps": fps, "min_frames": min(min_frames, max_frames), "max_frames": max_frames}
     settings: dict[str, Any] = {
         "model": model.description,
-        "vocabulary": _vocabulary(tokenizer).description,
+        "vocabulary": text_vocabulary(tokenizer).description,
         "sampling": rule,
     }
     settings |= {"template": template, "video_template": video_template}
@@ -246,7 +241,7 @@ def finish_chat_pixels(
 @step("batch")
 def offer_dummy_image(batch: Example, *, model: ChatModel = gin.REQUIRED, tokenizer: str = gin.REQUIRED) -> Example:
     """Adds `dummy_*`, from which `model_inputs` makes the smallest image of this `model` and `tokenizer`."""
-    features = model.dummy_features(media_token_ids(_vocabulary(tokenizer).pretrained, model.TOKENS))
+    features = model.dummy_features(media_token_ids(text_vocabulary(tokenizer).pretrained, model.TOKENS))
     return {**batch, **{key: np.tile(x, (batch["valid"].shape[0], 1)) for key, x in features.items()}}
 
 

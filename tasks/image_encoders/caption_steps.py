@@ -12,7 +12,7 @@ from mmpre.core.kernels import kernel
 from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, fingerprinted, step
 from mmpre.errors import ConfigError
-from mmpre.ops.text.vocabularies import KernelVocabulary, build_vocabulary, vocabulary_from
+from mmpre.ops.text.vocabularies import text_vocabulary, vocabulary_from
 from mmpre.preprocessors.descriptions import Settings
 
 from .captions import read_captions
@@ -28,10 +28,6 @@ class _Framing(NamedTuple):
     pad_id: int
     pads_left: bool
     special_ids: frozenset[int] = frozenset()
-
-
-def _vocabulary(name: str) -> KernelVocabulary:
-    return build_vocabulary(name, image_tokens=False)
 
 
 @functools.cache
@@ -66,12 +62,12 @@ def _tokenize(description: str, caption: str, length: int) -> tuple[np.ndarray, 
 
 
 def _describe(_: Features, settings: Settings) -> Features:
-    vocabulary = functools.partial(_vocabulary, settings["tokenizer"])
+    vocabulary = functools.partial(text_vocabulary, settings["tokenizer"])
     return {"input_ids": FeatureInfo("tokens", vocabulary=vocabulary, mask="attention_mask")}
 
 
 @step("plan", describe=_describe)
-@fingerprinted(tokenizer=lambda name: _vocabulary(name).fingerprint)
+@fingerprinted(tokenizer=lambda name: text_vocabulary(name).fingerprint)
 def tokenize_caption(
     example: Example, *, seed: tf.Tensor, training: bool, tokenizer: str = "clip", length: int = 77
 ) -> Example:
@@ -90,7 +86,7 @@ def tokenize_caption(
         length: A longer caption is cut, and keeps its special tokens.
     """
     check_counts(length=length)
-    description = _vocabulary(tokenizer).description
+    description = text_vocabulary(tokenizer).description
     framing = _framing(description)
     if length <= len(framing.before) + len(framing.after):
         raise ConfigError(f"A length of {length} leaves no token for the caption. Raise SEQUENCE_LENGTH.")

@@ -18,12 +18,12 @@ from . import referring
 
 
 def _describe_tokens(features: Features, settings: Settings) -> Features:
-    vocabulary = functools.partial(vocabularies.build_vocabulary, settings["tokenizer"], image_tokens=False)
+    vocabulary = functools.partial(vocabularies.text_vocabulary, settings["tokenizer"])
     return {"tokens": FeatureInfo("tokens", vocabulary=vocabulary, mask="token_mask")}
 
 
 @step("plan", describe=_describe_tokens)
-@fingerprinted(tokenizer=lambda name: vocabularies.build_vocabulary(name, image_tokens=False).fingerprint)
+@fingerprinted(tokenizer=lambda name: vocabularies.text_vocabulary(name).fingerprint)
 def tokenize_sentences(
     example: Example, *, seed: tf.Tensor, split: str, tokenizer: str = "clip", length: int = 17, max_sentences: int = 8
 ) -> Example:
@@ -47,7 +47,7 @@ def tokenize_sentences(
         )
     tokens, mask, count = referring.tokenize(
         example["sentences"],
-        vocabularies.build_vocabulary(tokenizer, image_tokens=False),
+        vocabularies.text_vocabulary(tokenizer),
         length=length,
         rows=max_sentences if split == "test" else 1,
         start=seeds.uniform(seed) if split == "train" else 0.0,

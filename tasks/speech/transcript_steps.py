@@ -11,7 +11,7 @@ import seqio
 import tensorflow as tf
 
 from mmpre.core import steps
-from mmpre.core.features import FeatureInfo, Features
+from mmpre.core.features import IGNORED_LABEL, FeatureInfo, Features
 from mmpre.core.kernels import kernel
 from mmpre.core.plans import AudioPlan
 from mmpre.core.rejection import Rejection, error_of, reject
@@ -27,7 +27,6 @@ from .transcripts import read_transcripts
 
 steps.source(read_transcripts)
 
-_IGNORED_LABEL = -100
 _ERROR = tf.TensorSpec([], tf.string)
 _logger = logging.getLogger("mmpre")
 _warned: set[str] = set()
@@ -54,7 +53,7 @@ def _checked_text(example: Example, *, needed: bool) -> tuple[Example, tf.Tensor
 
 
 def _labels(ids: Sequence[int], length: int, error: str = "") -> tuple[np.ndarray, str]:
-    labels = np.full(length, _IGNORED_LABEL, np.int64)
+    labels = np.full(length, IGNORED_LABEL, np.int64)
     if len(ids) > length:
         cause = f"its transcript takes {len(ids)} tokens, more than the {length} allowed."
         remedy = "Split the row, or if the model takes more, raise SEQUENCE_LENGTH."

@@ -3,8 +3,8 @@ import pytest
 import mmpre.tasks  # noqa: F401
 from mmpre import catalog
 from mmpre.cli.main import main
-from mmpre.pipeline.config import Config
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.sources.rows import SPLITS
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import mmpre
 from mmpre.cli.main import main
-from mmpre.pipeline import leases, service
+from mmpre.pipeline.serving import leases, service
 from tests import toy
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
 from tests.conftest import REPOSITORY

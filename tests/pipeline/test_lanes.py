@@ -5,7 +5,8 @@ import tensorflow as tf
 
 import mmpre
 from mmpre.core.plans import VideoPlan
-from mmpre.pipeline import feed, maps
+from mmpre.pipeline import feed
+from mmpre.pipeline.building import maps
 from tests import toy
 
 traces = []

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from mmpre.errors import ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_clips
 from mmpre.sources.coco import read_instances
-from mmpre.sources.conversations import read_conversations
 from mmpre.tasks.av_sync.av_clips import read_av_clips
 from mmpre.tasks.referring_segmentation.references import read_referring
 from tests.manifest_samples import SAMPLES, json_lines, write, write_sample, write_tar

@@ -3,9 +3,9 @@ import math
 import pytest
 
 from mmpre.errors import ConfigError, ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_audio_files, read_clips, read_images
 from mmpre.sources.coco import read_instances
-from mmpre.sources.conversations import read_conversations
 from mmpre.sources.keep import keeping
 from tests.manifest_samples import COCO, contents, json_lines, values, write, write_tar
 

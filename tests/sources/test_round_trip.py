@@ -8,8 +8,8 @@ import random
 
 import pytest
 
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_clips
-from mmpre.sources.conversations import read_conversations
 from tests.manifest_samples import values, write
 
 PIECES = [

@@ -26,10 +26,10 @@ from PIL import Image
 
 import mmpre
 from mmpre.ops.text.vocabularies import write_byte_tokenizer
+from mmpre.pipeline.building.recipe import pack_bindings
 from mmpre.pipeline.members import select
 from mmpre.pipeline.packed.assignment import Assignment
 from mmpre.pipeline.packed.count_index import counts_of
-from mmpre.pipeline.recipe import pack_bindings
 from tools.bench.harness.rounds import cpu_seconds
 from tools.bench.long_files import write_long_file
 from tools.parity_checks import tiny_chat

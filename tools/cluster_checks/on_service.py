@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
-from mmpre.pipeline import service
+from mmpre.pipeline.serving import service
 from tools.cluster_checks.common import MMPRE, Daemons, Local, compare_batches, require, run
 
 HUB, PORT = "10.77.0.1", 5050

@@ -16,7 +16,7 @@ import mmpre.tasks
 from mmpre import catalog, limits
 from mmpre.cli.main import COMMANDS
 from mmpre.core.steps import BUILT_IN, STAGES, SUPPLIED
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
 from mmpre.tasks.vision_language.molmo.conversation_tokens import ConversationEncoder
 from mmpre.tasks.vision_language.molmo.crop_layout import CropLayout
 from tools.manual import docstrings

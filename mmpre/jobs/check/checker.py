@@ -32,10 +32,10 @@ from mmpre.jobs.check.token_counts import TokenTally
 from mmpre.jobs.requests import Request
 from mmpre.jobs.terminal import each_message_once
 from mmpre.pipeline import batching, feed
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.program import compile_stages, without_autograph
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.order import Slots
-from mmpre.pipeline.program import compile_stages, without_autograph
-from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.cleaning import read_splits
 from mmpre.sources.problems import collect_problems
 from mmpre.sources.rows import Rows

@@ -11,18 +11,17 @@ import numpy as np
 
 from mmpre.checkpoints import hub, processors
 from mmpre.checkpoints.checkpoint import Checkpoint
-from mmpre.core.features import FeatureInfo
+from mmpre.core.features import IGNORED_LABEL, FeatureInfo
 from mmpre.errors import ConfigError, DataError, Error
 from mmpre.jobs.requests import Request
 from mmpre.pipeline import feed
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.order import Slots
-from mmpre.pipeline.recipe import Recipe
 
 _ROWS = 8
 _MAX_MEAN_LEVELS = 1.0
 _MAX_FLOAT_DIFFERENCE = 1e-3
-_IGNORED_LABEL = -100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +129,7 @@ def difference(key: str, ours: np.ndarray | None, theirs: np.ndarray, info: Feat
     if ours.shape != theirs.shape:
         beyond = np.ones(ours.shape, bool)
         beyond[shared] = False
-        padding = 0 if key.endswith("_mask") else _IGNORED_LABEL if key == "labels" else ours.flat[-1]
+        padding = 0 if key.endswith("_mask") else IGNORED_LABEL if key == "labels" else ours.flat[-1]
         if info is None or info.modality not in ("image", "video"):
             if (ours[beyond] != padding).any():
                 return shapes

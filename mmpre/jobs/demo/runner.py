@@ -17,7 +17,7 @@ from mmpre.jobs.preview.samples import Sample
 from mmpre.jobs.requests import Request
 from mmpre.jobs.write import writer
 from mmpre.jobs.write.export import Export
-from mmpre.pipeline.exports import read
+from mmpre.pipeline.stored.exports import read
 
 _MARKER = ".mmpre-demo"
 _EXAMPLES = 2

@@ -17,10 +17,10 @@ from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, DataError
 from mmpre.jobs.preview.slots import Panel, Slot
 from mmpre.ops.text import sequences
+from mmpre.pipeline.building.fingerprints import name_of
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.feed import Member
-from mmpre.pipeline.fingerprints import name_of
 from mmpre.pipeline.members import select, task_name
-from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Batch, Options, Stream
 
 _NOTE = "preview_"

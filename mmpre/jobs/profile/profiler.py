@@ -24,9 +24,10 @@ from mmpre.core.features import openings
 from mmpre.errors import DataError
 from mmpre.jobs.profile.step_costs import StepCost, try_steps
 from mmpre.jobs.terminal import each_message_once
-from mmpre.pipeline import batching, caches, feed
+from mmpre.pipeline import batching, feed
 from mmpre.pipeline.members import select, task_name
 from mmpre.pipeline.order import Slots
+from mmpre.pipeline.stored import caches
 from mmpre.pipeline.stream import Options, Stream
 
 STACK, OVERHEAD = "stack", "overhead"

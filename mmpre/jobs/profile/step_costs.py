@@ -13,8 +13,8 @@ from mmpre.core import kernels
 from mmpre.core.finish_kernel import apply_finish
 from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example, Step
-from mmpre.pipeline.fingerprints import name_of
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.building.fingerprints import name_of
+from mmpre.pipeline.building.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)

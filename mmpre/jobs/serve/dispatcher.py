@@ -19,7 +19,7 @@ from typing import Any
 
 from mmpre.errors import WorkerError
 from mmpre.jobs.serve import processes
-from mmpre.pipeline import leases
+from mmpre.pipeline.serving import leases
 
 # A stream's jobs last seconds, so workers must be rid of them far sooner than they are by default.
 _JOB_CHECK_MS, _JOB_TIMEOUT_MS = 1_000, 5_000

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mmpre.jobs.serve import processes
-from mmpre.pipeline import leases
+from mmpre.pipeline.serving import leases
 
 _HEARTBEAT_MS = 500
 _PAUSE_SECONDS = 1.0

@@ -16,8 +16,8 @@ from mmpre import startup, storage
 from mmpre.errors import ConfigError, check_choice
 from mmpre.jobs.requests import Request
 from mmpre.media.containers.tf_examples import TAIL_BYTES
-from mmpre.pipeline import cache_records, caches
-from mmpre.pipeline.planned_frames import FramePlanner
+from mmpre.pipeline.stored import cache_records, caches
+from mmpre.pipeline.stored.planned_frames import FramePlanner
 from mmpre.records.encodings import frame_example
 from mmpre.records.media_encoder import ClipFormat
 from mmpre.records.shards import Record, ShardSet

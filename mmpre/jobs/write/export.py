@@ -16,14 +16,14 @@ from mmpre.errors import ConfigError, check_choice
 from mmpre.jobs.requests import Request
 from mmpre.pipeline import batching, feed
 from mmpre.pipeline.bad_rows import packed_outcomes
-from mmpre.pipeline.caches import class_facts, row_facts
-from mmpre.pipeline.config import Config
-from mmpre.pipeline.fingerprints import Fingerprint
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.fingerprints import Fingerprint
+from mmpre.pipeline.building.program import compile_stages, without_autograph
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.handover import to_numpy
 from mmpre.pipeline.order import Slots
 from mmpre.pipeline.packed import packed_member
-from mmpre.pipeline.program import compile_stages, without_autograph
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.stored.caches import class_facts, row_facts
 from mmpre.pipeline.stream import Options
 from mmpre.records.encodings import ENCODINGS
 from mmpre.records.shards import Record, ShardSet

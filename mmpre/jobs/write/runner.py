@@ -19,9 +19,9 @@ from mmpre.jobs.requests import Request
 from mmpre.jobs.write import entry_points, writer
 from mmpre.jobs.write.cache import Cache
 from mmpre.jobs.write.export import Export
-from mmpre.pipeline import exports
+from mmpre.pipeline.building.recipe import as_names, pack_bindings
 from mmpre.pipeline.members import Selection, foreign_mixture, select, task_name, whole_config
-from mmpre.pipeline.recipe import as_names, pack_bindings
+from mmpre.pipeline.stored import exports
 from mmpre.records.shards import ShardSet, write_text
 from mmpre.sources.formats import naming
 from mmpre.sources.rows import canonical_split

@@ -4,15 +4,12 @@ A vocabulary travels into a graph as its `description`, a short text from which 
 """
 
 import abc
-import contextlib
-import fnmatch
 import functools
-import hashlib
 import itertools
 import json
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +23,7 @@ from mmpre import storage
 from mmpre.checkpoints import hub
 from mmpre.core.kernels import kernel
 from mmpre.errors import ConfigError
-from mmpre.ops.text import clip_tokenizer, special_tokens
+from mmpre.ops.text import clip_tokenizer, special_tokens, tokenizer_files
 
 PLACEHOLDER = "<|image|>"
 IMAGE_TOKENS = ("<im_start>", "<im_end>", "<im_patch>", "<im_col>", PLACEHOLDER)
@@ -37,9 +34,6 @@ _SENTENCEPIECE_FILES = {
     **{kind: f"{kind}_tokenizer.model" for kind in ("llama", "yi", "mistral", "gemma")},
     "mistral0.3": "mistral0.3_tokenizer.model.v3",
 }
-# What decides the ids, among the files of a Hugging Face checkpoint.
-_CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
-_VOCABULARY_FILES = ("tokenizer.*", "vocab*", "merges*", "*.model", "*.spm", "*.codes", "*.tiktoken", "tekken.json")
 _NAMES = (
     "'hf:NAME' or 'hf:FOLDER' (Hugging Face), 'FILE.json' or 'olmo-FILE' (tokenizer JSON), 'FILE.model' or one of "
     f"{', '.join(_SENTENCEPIECE_FILES)} (SentencePiece), or 'clip' or 'clip-PATH'"
@@ -99,7 +93,7 @@ class ClipVocabulary(KernelVocabulary):
         super().__init__()
         merges = clip_tokenizer.read_merges(clip_tokenizer.locate(source))
         self._model, self._pieces = clip_tokenizer.build_tokenizer(merges)
-        self._source, self.fingerprint = source, _digest(json.dumps(merges).encode())
+        self._source, self.fingerprint = source, tokenizer_files.digest(json.dumps(merges).encode())
 
     @property
     def bos_id(self) -> int:
@@ -329,29 +323,34 @@ def build_vocabulary(
         raise ConfigError(f"A tokenizer's name must be text, not {name!r}. Use {_NAMES}.")
     if not (pad_to in (None, "auto") or isinstance(pad_to, int)):
         raise ConfigError(f"A tokenizer's `pad_to` must be a size, 'auto' or None, not {pad_to!r}.")
-    folder = _absolute(tokenizer_dir) if tokenizer_dir else None
+    folder = tokenizer_files.absolute(tokenizer_dir) if tokenizer_dir else None
     if name == "clip" or name.startswith("clip-"):
-        kind, source = "clip", name[5:] and _absolute(name[5:])
+        kind, source = "clip", name[5:] and tokenizer_files.absolute(name[5:])
     elif name.startswith(("hf-", hub.PREFIX)):
         kind, source = "hf", name[3:]
         if os.path.isdir(os.path.expanduser(source)) or source.startswith(("/", ".", "~")):
-            source = _absolute(source)
+            source = tokenizer_files.absolute(source)
         elif name.startswith(hub.PREFIX) and not folder:
             kind = "hub"
             hub.locate(name, hub.TOKENIZER_FILES)  # Its errors say all.
     elif name.startswith("olmo-") or name.endswith(".json"):
-        kind, source = "json", _absolute(name.removeprefix("olmo-"), folder)
+        kind, source = "json", tokenizer_files.absolute(name.removeprefix("olmo-"), folder)
     elif name in _SENTENCEPIECE_FILES or name.endswith((".model", ".model.v3")):
-        kind, source = "sentencepiece", _absolute(_SENTENCEPIECE_FILES.get(name, name), folder)
+        kind, source = "sentencepiece", tokenizer_files.absolute(_SENTENCEPIECE_FILES.get(name, name), folder)
     else:
         hint = f" Did you mean 'hf-{name}'?" if "/" in name or os.path.isdir(name) else ""
         raise ConfigError(f"Unknown tokenizer {name!r}.{hint} Use {_NAMES}.")
     special = {key: value for key, value in (("bos_id", bos_id), ("eos_id", eos_id)) if value is not None}
     options = [] if kind == "clip" else [folder, bool(image_tokens), pad_to, special]
     options += [] if kind == "clip" or adds_space is None else [bool(adds_space)]
-    with _loading_errors(kind, source):
-        content = _content_digest(kind, source) if os.path.isabs(source) or "://" in source else None
+    with tokenizer_files.loading_errors(kind, source):
+        content = tokenizer_files.content_digest(kind, source) if os.path.isabs(source) or "://" in source else None
     return vocabulary_from(json.dumps([kind, source, content, options]))
+
+
+def text_vocabulary(name: str) -> KernelVocabulary:
+    """Returns a tokenizer as it was published, without Molmo's image tokens."""
+    return build_vocabulary(name, image_tokens=False)
 
 
 def vocabulary_from(description: str) -> Any:
@@ -375,15 +374,17 @@ def write_byte_tokenizer(path: str) -> str:
 @functools.cache
 def _load(description: str) -> KernelVocabulary:
     kind, source, content, options = json.loads(description)
-    with _loading_errors(kind, source):
-        if content and content != _content_digest(kind, source):
+    with tokenizer_files.loading_errors(kind, source):
+        if content and content != tokenizer_files.content_digest(kind, source):
             raise ValueError("its files differ from those that the pipeline was built with")
-        vocabulary = ClipVocabulary(source) if kind == "clip" else _text_vocabulary(kind, source, content, *options)
+        vocabulary = (
+            ClipVocabulary(source) if kind == "clip" else _load_text_vocabulary(kind, source, content, *options)
+        )
     vocabulary.description = description
     return vocabulary
 
 
-def _text_vocabulary(
+def _load_text_vocabulary(
     kind: str,
     source: str,
     content: str | None,
@@ -396,10 +397,10 @@ def _text_vocabulary(
     vocabulary: TextVocabulary
     if kind == "hub":  # From the folder, so that transformers asks no host.
         kind, source = "hf", hub.locate(hub.PREFIX + source, hub.TOKENIZER_FILES)
-        content = _content_digest(kind, source)
+        content = tokenizer_files.content_digest(kind, source)
     if kind == "hf":
         vocabulary = _HuggingFace(source, folder, image_tokens, pad_to, **special)
-        content = content or _content_digest(kind, _downloaded_folder(source, folder))
+        content = content or tokenizer_files.content_digest(kind, tokenizer_files.downloaded_folder(source, folder))
     elif kind == "json":
         vocabulary = _Json(source, image_tokens, **special)
     else:
@@ -410,57 +411,8 @@ def _text_vocabulary(
     if adds_space is not None and adds_space != vocabulary.adds_space:
         vocabulary.adds_space = adds_space
         inputs.append(adds_space)
-    vocabulary.fingerprint = _digest(json.dumps(inputs).encode())
+    vocabulary.fingerprint = tokenizer_files.digest(json.dumps(inputs).encode())
     return vocabulary
-
-
-@contextlib.contextmanager
-def _loading_errors(kind: str, source: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The libraries share no base class but this.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        cause = "there is no such file or folder" if isinstance(error, FileNotFoundError) else cause
-        if kind == "clip":
-            raise ConfigError(
-                f"Cannot load CLIP's tokenizer from {source or clip_tokenizer.PUBLISHED_NAME}: {cause}. Name a copy of "
-                f"its {' or '.join(clip_tokenizer.FILE_NAMES[:2])} with --gin \"TOKENIZER='clip-PATH'\", "
-                "or choose another tokenizer with --gin \"TOKENIZER='hf-NAME'\"."
-            ) from error
-        raise ConfigError(
-            f"Cannot load the tokenizer {source!r}: {cause}. Choose another, or a folder that holds a copy, with "
-            "--gin \"TOKENIZER='hf-NAME'\" (in Python: bindings=[\"TOKENIZER='hf-NAME'\"])."
-        ) from error
-
-
-def _content_digest(kind: str, path: str) -> str:
-    """Returns a digest of a tokenizer's file, or of those in its folder that decide the ids."""
-    if kind != "hf":
-        return _digest(storage.read_bytes(clip_tokenizer.locate(path) if kind == "clip" else path))
-    names = storage.list_folder(path)
-    patterns = [*_CONFIG_FILES, *(["tokenizer.json"] if "tokenizer.json" in names else _VOCABULARY_FILES)]
-    chosen = [name for pattern in patterns for name in fnmatch.filter(names, pattern)]
-    return _digest(json.dumps({name: _content_digest("file", storage.join(path, name)) for name in chosen}).encode())
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
-def _downloaded_folder(name: str, cache: str | None) -> str:
-    import huggingface_hub
-
-    files = ("tokenizer_config.json", "tokenizer.json", "config.json")
-    paths = [huggingface_hub.try_to_load_from_cache(name, file, cache) for file in files]
-    return next(os.path.dirname(path) for path in paths if isinstance(path, str))
-
-
-def _absolute(path: str, folder: str | None = None) -> str:
-    """Returns a path that means the same to a worker with another working directory."""
-    path = os.path.expanduser(path)
-    if "://" in path:
-        return path
-    return storage.join(folder, path) if folder and not os.path.isabs(path) else os.path.abspath(path)
 
 
 def _fillers(size: int, pad_to: int | str | None) -> list[str]:

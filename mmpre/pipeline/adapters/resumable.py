@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from mmpre.core import kernels
 from mmpre.core.steps import Example
+from mmpre.pipeline.building.program import without_autograph
 from mmpre.pipeline.handover import to_numpy
-from mmpre.pipeline.program import without_autograph
 
 # TensorFlow does not say when an iterator is abandoned, so only the last few keep their work in progress.
 _MAX_OPEN_ITERATORS = 3

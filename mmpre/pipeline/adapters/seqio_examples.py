@@ -17,14 +17,15 @@ from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, MediaError, suggest
-from mmpre.pipeline import feed, fingerprints, lanes, packing, state
+from mmpre.pipeline import feed, lanes, state
 from mmpre.pipeline.adapters.resumable import resumable
 from mmpre.pipeline.bad_rows import Monitor, Tolerance, as_dropped_error, packed_outcomes
+from mmpre.pipeline.building import fingerprints
+from mmpre.pipeline.building.program import Program, compile_stages, pack, without_autograph
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.members import select
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.packed import packed_member
-from mmpre.pipeline.program import Program, compile_stages, pack, without_autograph
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.packed import packed_member, packing
 
 _BOOKKEEPING = ("error", "slot", "dropped", "position", ASSIGNED_ROWS)
 

@@ -8,7 +8,7 @@ import seqio
 import tensorflow as tf
 
 from mmpre.errors import ConfigError
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.sources.rows import SPLITS
 
 Specs = Mapping[str, tf.TensorSpec]

@@ -13,11 +13,12 @@ import tensorflow as tf
 from mmpre.core import kernels
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, Error
-from mmpre.pipeline import cache_records, feed, lanes
+from mmpre.pipeline import feed, lanes
 from mmpre.pipeline.adapters.seqio_examples import Reading
 from mmpre.pipeline.bad_rows import Monitor
+from mmpre.pipeline.building.program import without_autograph
 from mmpre.pipeline.members import Selection, known_sizes
-from mmpre.pipeline.program import without_autograph
+from mmpre.pipeline.stored import cache_records
 from mmpre.sources.formats import naming
 from mmpre.sources.problems import EmptySplitError
 from mmpre.sources.rows import SPLITS, canonical_split

@@ -27,10 +27,10 @@ from mmpre.pipeline.adapters.seqio_examples import Lengths, Reading, examples_of
 from mmpre.pipeline.adapters.seqio_features import OutputFeatures, Specs
 from mmpre.pipeline.adapters.seqio_metrics import as_metric
 from mmpre.pipeline.adapters.seqio_source import ManifestSource, injected_members, split_of, with_media
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.program import without_autograph
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.members import Selection, import_tasks, known_sizes, mixture_settings, select, task_name
-from mmpre.pipeline.program import without_autograph
-from mmpre.pipeline.recipe import Recipe
 from mmpre.sources.rows import SPLITS, canonical_split
 
 Function = Callable[..., Any]

@@ -11,9 +11,10 @@ from mmpre.core import kernels
 from mmpre.core.packers import LONGEST, LOSS_TOKENS
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
-from mmpre.pipeline import batching, feed, fingerprints, maps
+from mmpre.pipeline import batching, feed
+from mmpre.pipeline.building import fingerprints, maps
+from mmpre.pipeline.building.program import compile_stages
 from mmpre.pipeline.order import Slots
-from mmpre.pipeline.program import compile_stages
 
 BAD = -1
 _BATCH_ROWS = 64

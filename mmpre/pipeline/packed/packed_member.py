@@ -18,14 +18,15 @@ from mmpre.core.rejection import Rejection
 from mmpre.core.steps import Example
 from mmpre.errors import ConfigError, DataError
 from mmpre.ops.text.sequences import trim_and_pad
-from mmpre.pipeline import feed, kept_columns, maps
+from mmpre.pipeline import feed, kept_columns
 from mmpre.pipeline.bad_rows import as_error
+from mmpre.pipeline.building import maps
+from mmpre.pipeline.building.program import Program, compile_stages, without_autograph
 from mmpre.pipeline.order import Slots, example_seeds
 from mmpre.pipeline.packed import merging
 from mmpre.pipeline.packed.assignment import MAX_BAD_ROWS, Assignment
 from mmpre.pipeline.packed.count_index import DIGEST_LENGTH, Counts, counts_of
 from mmpre.pipeline.packed.counter import counting_seeds
-from mmpre.pipeline.program import Program, compile_stages, without_autograph
 
 # What each row carries through the plan steps: its place in its sequence, how many rows that has, that sequence's
 # seed, and the row's entry in the index.

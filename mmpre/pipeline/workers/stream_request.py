@@ -46,7 +46,7 @@ class Registrations:
             # Registering a mixture brings its members along.
             if hasattr(registry.get(name), "recipe_file") and not getattr(registry.get(name), "member", None)
         }
-        from mmpre.pipeline.config import registered_steps
+        from mmpre.pipeline.building.config import registered_steps
 
         built_in, own = registered_steps()
         modules = [module for module, _ in own]

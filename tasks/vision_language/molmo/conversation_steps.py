@@ -32,7 +32,7 @@ from mmpre.ops.text.vocabularies import TextVocabulary, build_vocabulary, vocabu
 from mmpre.preprocessors.columns import file_in
 from mmpre.preprocessors.descriptions import Settings
 from mmpre.preprocessors.expectations import require_after, require_before
-from mmpre.sources import conversations
+from mmpre.sources.chat import conversations
 
 from ..boxes.padded_resize import canvas_colors
 from . import model_inputs

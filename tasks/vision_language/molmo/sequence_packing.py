@@ -14,7 +14,7 @@ from mmpre.core.setting_checks import check_counts
 from mmpre.core.steps import Example, configurable, step
 from mmpre.errors import ConfigError
 from mmpre.ops.text import bin_packing
-from mmpre.pipeline.maps import without_autograph
+from mmpre.pipeline.building.maps import without_autograph
 from mmpre.pipeline.packed import merging
 from mmpre.preprocessors.expectations import require_after
 

@@ -8,7 +8,7 @@ from mmpre.core.plans import VideoPlan
 from mmpre.media.opener import open_clip
 from mmpre.media.synthetic import write_video
 from mmpre.pipeline.members import select
-from mmpre.pipeline.planned_frames import FramePlanner
+from mmpre.pipeline.stored.planned_frames import FramePlanner
 from tests.clips import TINY_AV, assert_same_batches, command, write_clips
 
 SMALL = ["SHORT_SIDE = 25", "CROP_SIZE = 21", "FRAMES = 4"]  # Odd sides, which H.264 cannot hold as they are.

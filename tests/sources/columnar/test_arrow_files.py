@@ -11,9 +11,9 @@ from pyarrow import parquet
 from mmpre.errors import ManifestError
 from mmpre.media.locators import find_blob
 from mmpre.sources import keep
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.cleaning import write_cleaned
 from mmpre.sources.clips import read_images
-from mmpre.sources.conversations import read_conversations
 from mmpre.sources.problems import collect_problems
 from mmpre.sources.stored import local_copies
 from mmpre.tasks.referring_segmentation.references import read_referring

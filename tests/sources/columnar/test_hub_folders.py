@@ -5,8 +5,8 @@ import pytest
 from pyarrow import parquet
 
 from mmpre.errors import ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_images
-from mmpre.sources.conversations import read_conversations
 
 
 def write(folder, *names):

@@ -1,8 +1,8 @@
 import pytest
 
 from mmpre.errors import ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_clips
-from mmpre.sources.conversations import read_conversations
 from tests.manifest_samples import values, write
 
 

@@ -2,8 +2,8 @@ import pytest
 from PIL import Image
 
 from mmpre.errors import ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_clips
-from mmpre.sources.conversations import read_conversations
 from tests.manifest_samples import values, write
 
 

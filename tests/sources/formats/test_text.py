@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from mmpre.errors import ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.clips import read_clips
-from mmpre.sources.conversations import read_conversations
 from mmpre.sources.formats.text import load_json, read_text, split_lines
 from tests.manifest_samples import TEXT_SAMPLES, values, write, write_sample
 

@@ -10,9 +10,9 @@ from mmpre import media
 from mmpre.errors import ManifestError, MediaError
 from mmpre.media.locators import find_blob
 from mmpre.pipeline import members
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.cleaning import write_cleaned
 from mmpre.sources.clips import read_audio_files, read_clips, read_images
-from mmpre.sources.conversations import read_conversations
 from mmpre.sources.keep import keeping
 from mmpre.sources.problems import collect_problems
 from mmpre.sources.tfrecords import record_index

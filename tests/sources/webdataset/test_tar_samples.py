@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 from mmpre.errors import ConfigError, ManifestError
+from mmpre.sources.chat.conversations import read_conversations
 from mmpre.sources.cleaning import write_cleaned
 from mmpre.sources.clips import read_clips
 from mmpre.sources.coco import read_instances
-from mmpre.sources.conversations import read_conversations
 from mmpre.sources.problems import collect_problems
 from mmpre.tasks.av_sync.av_clips import read_av_clips
 from mmpre.tasks.referring_segmentation.references import read_referring

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from mmpre.cli.main import main
-from mmpre.pipeline import caches
+from mmpre.pipeline.stored import caches
 from mmpre.records.shards import ShardSet
 from tools.bench.harness.host import BenchmarkError
 from tools.bench.recipes import draws

@@ -12,7 +12,7 @@ from mmpre.core import kernels
 from mmpre.core.features import openings
 from mmpre.core.plans import VideoPlan, plans_in
 from mmpre.core.steps import Example
-from mmpre.pipeline import maps
+from mmpre.pipeline.building import maps
 from mmpre.pipeline.feed import Member
 from mmpre.pipeline.order import Slots
 from mmpre.records.video_encoder import PlannedFrames

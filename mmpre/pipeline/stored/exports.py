@@ -17,11 +17,11 @@ from mmpre.core.finishing import Finish
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, DataError
 from mmpre.pipeline.bad_rows import Tolerance
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.fingerprints import Fingerprint, of_members
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.feed import Member
-from mmpre.pipeline.fingerprints import Fingerprint, of_members
 from mmpre.pipeline.members import import_tasks
-from mmpre.pipeline.recipe import Recipe
 from mmpre.pipeline.stream import Options, Stream
 from mmpre.pipeline.workers.pool import check_workers
 from mmpre.pipeline.workers.worker_stream import WorkerStream, pool_for

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import mmpre
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
 from mmpre.pipeline.members import import_tasks
 from tests import toy
 

@@ -27,10 +27,11 @@ from tensorflow.python.eager.cancellation import CancellationManager
 from mmpre import limits
 from mmpre.core import kernels
 from mmpre.errors import ConfigError, Error, StorageError
-from mmpre.pipeline import batching, feed, leases
+from mmpre.pipeline import batching, feed
+from mmpre.pipeline.building.program import Program, without_autograph
 from mmpre.pipeline.lanes import Lane, Lanes
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.program import Program, without_autograph
+from mmpre.pipeline.serving import leases
 
 _WINDOWS = 4  # In flight at once, so that workers stay busy while a job starts or ends.
 _BUFFER_BYTES = 1 << 30  # For all of them together.

@@ -14,10 +14,11 @@ from mmpre.core.features import Features, openings
 from mmpre.core.packers import Packer
 from mmpre.core.steps import BIND, STAGES, Step, configurable
 from mmpre.errors import ConfigError
-from mmpre.pipeline import fingerprints, kept_columns
+from mmpre.pipeline import kept_columns
 from mmpre.pipeline.bad_rows import Tolerance
-from mmpre.pipeline.config import Config
-from mmpre.pipeline.fingerprints import Fingerprint
+from mmpre.pipeline.building import fingerprints
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.fingerprints import Fingerprint
 from mmpre.sources.derived.weights import Weighting
 from mmpre.sources.derived.windows import Windows
 from mmpre.sources.keep import keeping

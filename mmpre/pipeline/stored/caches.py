@@ -14,9 +14,10 @@ from mmpre import storage
 from mmpre.core.features import openings
 from mmpre.core.finishing import FLAT
 from mmpre.errors import ConfigError, DataError
-from mmpre.pipeline import feed, fingerprints, kept_columns
-from mmpre.pipeline.config import Config
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline import feed, kept_columns
+from mmpre.pipeline.building import fingerprints
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.records import stored_media
 from mmpre.records.seqio_shards import open_seqio_shards
 from mmpre.records.shards import ShardSet

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from mmpre.errors import ManifestError
-from mmpre.sources.chats import read_chats
-from mmpre.sources.conversations import read_conversations
-from mmpre.sources.dialects import Audio, Image, Turn, Video
+from mmpre.sources.chat.chats import read_chats
+from mmpre.sources.chat.conversations import read_conversations
+from mmpre.sources.chat.dialects import Audio, Image, Turn, Video
 from tests.manifest_samples import json_lines, write
 
 URI = "data:image/png;base64,AAAA"

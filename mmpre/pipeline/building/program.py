@@ -16,10 +16,11 @@ from mmpre.core.finishing import Finish, Unfinished, inputs_of
 from mmpre.core.packers import ASSIGNED_ROWS
 from mmpre.core.steps import Example, Step
 from mmpre.errors import ConfigError, Error, suggest
-from mmpre.pipeline import kept_columns, maps
-from mmpre.pipeline.fingerprints import Fingerprint, name_of
-from mmpre.pipeline.maps import without_autograph
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline import kept_columns
+from mmpre.pipeline.building import maps
+from mmpre.pipeline.building.fingerprints import Fingerprint, name_of
+from mmpre.pipeline.building.maps import without_autograph
+from mmpre.pipeline.building.recipe import Recipe
 
 # The stream's own account of a batch travels in features with this prefix, which steps and users never see.
 REPORT = "report/"

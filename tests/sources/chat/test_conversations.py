@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mmpre.errors import ManifestError
-from mmpre.sources.conversations import read_conversations
+from mmpre.sources.chat.conversations import read_conversations
 from tests.manifest_samples import CAPTIONS, TURNS, json_lines, values, write
 
 DESCRIBE = "Describe this image."

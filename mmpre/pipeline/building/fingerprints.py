@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmpre.core.steps import SUPPLIED, Step, is_built_in
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
 
 _HASHED_BYTES = 1 << 27  # Of each end of a file.
 

@@ -8,9 +8,9 @@ from mmpre.core.features import openings
 from mmpre.core.rejection import Rejection
 from mmpre.errors import MediaError
 from mmpre.media.containers.tf_examples import checksum
-from mmpre.pipeline import caches
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.feed import Member
-from mmpre.pipeline.recipe import Recipe
+from mmpre.pipeline.stored import caches
 from mmpre.records import media_encoder, stored_media
 from mmpre.records.encodings import Piece
 from mmpre.records.media_encoder import ClipFormat

@@ -9,8 +9,8 @@ from typing import Any
 from mmpre.errors import ConfigError
 from mmpre.sources import keep
 from mmpre.sources.cells import as_text, objects
-from mmpre.sources.chats import Chat, read_chats, role_due, row_name
-from mmpre.sources.dialects import Image, Media, Part, Turn, bad_text, files_of
+from mmpre.sources.chat.chats import Chat, read_chats, role_due, row_name
+from mmpre.sources.chat.dialects import Image, Media, Part, Turn, bad_text, files_of
 from mmpre.sources.formats.registry import Path
 from mmpre.sources.labels import Labels
 from mmpre.sources.problems import show

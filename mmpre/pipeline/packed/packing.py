@@ -12,9 +12,9 @@ from mmpre.core.steps import Example
 from mmpre.errors import ConfigError
 from mmpre.pipeline import feed, kept_columns
 from mmpre.pipeline.bad_rows import Monitor
+from mmpre.pipeline.building.program import compile_stages, pack, without_autograph
 from mmpre.pipeline.lanes import LocalExamples
 from mmpre.pipeline.order import Order
-from mmpre.pipeline.program import compile_stages, pack, without_autograph
 
 
 class PackedExamples:

@@ -6,9 +6,9 @@ import pytest
 
 import mmpre
 from mmpre.cli.main import main
-from mmpre.pipeline.config import Config
+from mmpre.pipeline.building.config import Config
+from mmpre.pipeline.building.recipe import Recipe
 from mmpre.pipeline.members import import_tasks
-from mmpre.pipeline.recipe import Recipe
 from tests import toy
 
 

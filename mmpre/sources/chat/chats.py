@@ -10,8 +10,8 @@ from mmpre.errors import ManifestError, suggest
 from mmpre.media import suffixes
 from mmpre.sources import coco, filenames
 from mmpre.sources.cells import as_text, objects
+from mmpre.sources.chat.dialects import MODALITIES, Conversation, ConversationParser, Image, Media, bad_text, listed
 from mmpre.sources.column_use import likely_column
-from mmpre.sources.dialects import MODALITIES, Conversation, ConversationParser, Image, Media, bad_text, listed
 from mmpre.sources.formats import documents
 from mmpre.sources.formats.registry import Path, open_table
 from mmpre.sources.problems import RowError, logger, show

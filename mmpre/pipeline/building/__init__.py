@@ -1,0 +1,1 @@
+"""From gin files to traced steps: configuration, recipe, program and fingerprint."""

@@ -1,0 +1,1 @@
+"""Rows from caches, and examples from exports."""

@@ -1,0 +1,1 @@
+"""Conversations in every dialect, for Molmo and the chat recipes."""
