@@ -377,14 +377,12 @@ def _load(description: str) -> KernelVocabulary:
     with tokenizer_files.loading_errors(kind, source):
         if content and content != tokenizer_files.content_digest(kind, source):
             raise ValueError("its files differ from those that the pipeline was built with")
-        vocabulary = (
-            ClipVocabulary(source) if kind == "clip" else _load_text_vocabulary(kind, source, content, *options)
-        )
+        vocabulary = ClipVocabulary(source) if kind == "clip" else _load_text(kind, source, content, *options)
     vocabulary.description = description
     return vocabulary
 
 
-def _load_text_vocabulary(
+def _load_text(
     kind: str,
     source: str,
     content: str | None,

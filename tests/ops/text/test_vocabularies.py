@@ -163,7 +163,7 @@ def test_sentencepiece_model_of_t5():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("bert", "Unknown tokenizer 'bert'. Use 'hf-NAME'"),
+        ("bert", "Unknown tokenizer 'bert'. Use 'hf:NAME'"),
         ("{}/absent.json", "no such file"),
         ("hf-{}/absent", "no such file or folder"),
         ("hf-{}/empty", "Cannot load the tokenizer"),
