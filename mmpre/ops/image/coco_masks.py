@@ -51,7 +51,7 @@ def encode_rle(mask: np.ndarray) -> str:
 
 
 def decode_rle(text: str | bytes) -> np.ndarray:
-    """Inverts `encode_rle`: uint8 [h, w] of 0 and 1, in column-major memory order. Raises DataError on other text."""
+    """Decodes a `mask_rle`: uint8 [h, w] of 0 and 1, in column-major memory order. Raises DataError on other text."""
     try:
         rle = json.loads(text)
         height, width = rle["size"]
