@@ -86,10 +86,11 @@ def import_public(module):
 
 
 def instance_attributes(owner):
-    """Returns a class's fields, or what its `__init__` sets."""
+    """Returns a class's fields, or what its methods set."""
     if dataclasses.is_dataclass(owner):
         return {field.name for field in dataclasses.fields(owner)}
-    return {each.argval for each in dis.get_instructions(owner.__init__) if each.opname == "STORE_ATTR"}
+    methods = [method for _, method in inspect.getmembers(owner, inspect.isfunction)]
+    return {each.argval for method in methods for each in dis.get_instructions(method) if each.opname == "STORE_ATTR"}
 
 
 def broken_promises(promised, function, *, is_method=False):

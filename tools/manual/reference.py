@@ -110,7 +110,7 @@ def _python() -> Iterator[str]:
 
 def _signature(name: str, function: Any, listed: set[str]) -> str:
     """Returns the arguments in brackets. Keywords that are `listed` below them are shown as `...`."""
-    words, kinds = [], inspect.signature(function).parameters
+    words, kinds = list[str](), inspect.signature(function).parameters
     for each in docstrings.parameters(function):
         kind = kinds[each.name].kind
         if each.name in ("self", "cls") or each.name.startswith("_") or f"{name}.{each.name}" in PRIVATE:
@@ -166,8 +166,8 @@ def _commands() -> Iterator[str]:
             is_argument = name in arguments - {"module_import"}
             users.setdefault((name, "" if is_argument else _flag(values[name])), []).append(command)
     groups: dict[tuple[str, ...], dict[str, str]] = {(command,): {} for command in COMMANDS}
-    for (name, item), commands in users.items():
-        groups.setdefault(tuple(commands), {})[name] = item
+    for (name, item), having in users.items():
+        groups.setdefault(tuple(having), {})[name] = item
     for commands, items in groups.items():
         if len(commands) == 1:
             usage = importlib.import_module(f"mmpre.cli.{commands[0]}").USAGE
