@@ -95,7 +95,8 @@ def render(image: np.ndarray, places: Sequence[Placement], table: np.ndarray, pa
         table: float32 [3, 256], the value of each level of each channel. It must be linear, as it is applied first.
         padding: float32 [3], the value of the rest of the canvas.
     """
-    downs, acrosses = ([_axis_weights(where, axis) for where in places] for axis in (0, 1))
+    # A bad row's placeholder has another size than the source that was planned.
+    downs, acrosses = ([_axis_weights(where, axis, image.shape[axis]) for where in places] for axis in (0, 1))
     rows = _union(downs)
     canvases = []
     for where, down, narrow in zip(places, downs, _resample_rows(image[rows], acrosses, table), strict=True):
@@ -141,9 +142,9 @@ def _within(part: slice, whole: slice) -> slice:
     return slice(part.start - whole.start, part.stop - whole.start)
 
 
-def _axis_weights(where: Placement, axis: int) -> separable.Weights:
+def _axis_weights(where: Placement, axis: int, side: int) -> separable.Weights:
     span = where.window[axis]
-    return _weights(where.source[axis], where.scaled[axis], where.offset[axis], span.stop - span.start)
+    return _weights(side, where.scaled[axis], where.offset[axis], span.stop - span.start)
 
 
 @functools.lru_cache(maxsize=256)
