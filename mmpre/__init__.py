@@ -6,7 +6,7 @@ from typing import Any
 from mmpre import lazy
 from mmpre.errors import ConfigError, DataError, Error, ManifestError, MediaError, StorageError, WorkerError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PUBLIC = {
     "core.features": ["FeatureInfo"],
