@@ -20,7 +20,7 @@ logger = logging.getLogger("mmpre.copies")  # Not the readers' own, whose warnin
 
 _QUIET_BYTES = 64 << 20
 _TAIL_BYTES = 1 << 16
-_REMEDY = "Set XDG_CACHE_HOME to a folder that can be written and has room."
+_REMEDY = "Set XDG_CACHE_HOME to a writable folder with free space."
 
 
 def folder(kind: str) -> str:

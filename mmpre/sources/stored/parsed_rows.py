@@ -69,7 +69,7 @@ def read_once(read: Callable[[], Rows], reader: Callable[..., Rows], manifest: s
         try:
             _save(path, rows, {"code": _code(reader.__module__), "lookups": journal.results(), "warnings": warnings})
         except OSError as error:
-            remedy = "Set XDG_CACHE_HOME to a folder that can be written and has room."
+            remedy = "Set XDG_CACHE_HOME to a writable folder with free space."
             logger.warning(
                 "%s: is parsed on every start, as its rows cannot be saved (%s). %s", manifest, error, remedy
             )
