@@ -32,7 +32,8 @@ def toy_twice(batch, *, seed):
 
 
 @gin.configurable(module="trainer")
-def crop_frames(size=0):
+def trim_streams(size=0):
+    """Named like a built-in step. A trainer's own gin cannot then include the recipes that list that step."""
     return size
 
 
@@ -87,6 +88,7 @@ def test_a_preprocessor_that_drops_rows_is_caught(tmp_path):
     [
         ("recipe.plan = [@toy_draw, @toy_double]", "toy_double is a tensor step, but stands in recipe.plan"),
         ("recipe.plan = [@crop_frames, @probe_clip]", "crop_frames cannot be built: It needs a plan for `video`"),
+        ("recipe.plan = [@trim_streams, @probe_clip]", "trim_streams cannot be built: It needs a plan"),
         ("recipe.plan = [@probe_clip, @crop_frames, @resize_short_side]", "must come before any crop"),
         ("recipe.plan = ['toy_draw']", "List steps as references"),
         ("recipe.outputs = ['drew']", "Did you mean 'draw'"),
@@ -133,7 +135,7 @@ def test_a_file_includes_its_neighbours_and_names_its_data(tmp_path):
 
 
 def test_streams_and_a_trainers_locked_config_do_not_touch_each_other(tmp_path, global_gin):
-    gin.parse_config(["trainer.crop_frames.size = 5", "toy_draw.scale = 0"])
+    gin.parse_config(["trainer.trim_streams.size = 5", "toy_draw.scale = 0"])
     gin.finalize()
     before = gin.config_str(), gin.operative_config_str()
     with gin.config_scope("train"):
@@ -141,7 +143,7 @@ def test_streams_and_a_trainers_locked_config_do_not_touch_each_other(tmp_path, 
     np.testing.assert_allclose(next(small)["draw"] * 10, next(large)["draw"])
     assert draws(tmp_path).all()
     assert (gin.config_str(), gin.operative_config_str()) == before
-    assert gin.config_is_locked() and crop_frames() == 5
+    assert gin.config_is_locked() and trim_streams() == 5
 
 
 def test_an_error_inside_a_configurable_is_only_its_own_message():
