@@ -88,7 +88,7 @@ def test_a_preprocessor_that_drops_rows_is_caught(tmp_path):
     [
         ("recipe.plan = [@toy_draw, @toy_double]", "toy_double is a tensor step, but stands in recipe.plan"),
         ("recipe.plan = [@crop_frames, @probe_clip]", "crop_frames cannot be built: It needs a plan for `video`"),
-        ("recipe.plan = [@trim_streams, @probe_clip]", "trim_streams cannot be built: It needs a plan"),
+        ("recipe.plan = [@trim_streams, @probe_clip]", "trim_streams cannot be built: It needs audio"),
         ("recipe.plan = [@probe_clip, @crop_frames, @resize_short_side]", "must come before any crop"),
         ("recipe.plan = ['toy_draw']", "List steps as references"),
         ("recipe.outputs = ['drew']", "Did you mean 'draw'"),
