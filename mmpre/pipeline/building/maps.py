@@ -67,7 +67,8 @@ def _bounded_map(part: Traced, plans: tf.data.Dataset, parallel: int) -> tf.data
     specs = []
 
     def with_blanks(plan: Example) -> tf.data.Dataset:
-        places = tf.math.ceil(part.weigh(plan) * (parallel / budget))  # type: ignore[misc]
+        fitting = tf.math.floor(budget / part.weigh(plan))  # type: ignore[misc]
+        places = tf.math.ceil((parallel + 1) / fitting)  # The result that is being waited for has left its place.
         places = tf.data.Dataset.range(tf.cast(tf.clip_by_value(places, 1, parallel), tf.int64))
         # `Dataset.enumerate` would run TensorFlow's graph optimiser again for each example.
         return tf.data.Dataset.zip(places, tf.data.Dataset.from_tensors(plan).repeat())
