@@ -55,8 +55,8 @@ def write_inputs(folder: Path) -> None:
 
 
 def time_phases(checkout: Path, recipe: str, folder: Path) -> np.ndarray:
-    """Returns [phase, (wall, CPU)] in seconds."""
-    command = [str(checkout / ".venv" / "bin" / "python"), "-c", _PROGRAM, recipe, _MANIFESTS[recipe]]
+    """Returns [phase, (wall, CPU)] in seconds. PYTHONPATH is ignored, since it names this checkout."""
+    command = [str(checkout / ".venv" / "bin" / "python"), "-E", "-c", _PROGRAM, recipe, _MANIFESTS[recipe]]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{recipe} fails in {checkout}:\n{done.stderr}")

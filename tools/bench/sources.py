@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 from PIL import Image
 from pyarrow import feather, parquet
 
@@ -38,11 +39,23 @@ recipe.outputs = ["image", "label"]
 random_resized_crop.key = "image"
 random_resized_crop.size = 224
 """
+
+
+def _write_tfrecord(table: pa.Table, path: Path) -> None:
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in table.to_pylist():
+            record = tf.train.Example()
+            record.features.feature["image"].bytes_list.value.append(row["image"]["bytes"])
+            record.features.feature["label"].int64_list.value.append(row["label"])
+            writer.write(record.SerializeToString())
+
+
 # Each writes a table of `image` and `label` to a file of this name.
 _KINDS: dict[str, Callable[[pa.Table, Path], None]] = {
     "plain.parquet": lambda table, path: parquet.write_table(table, path, row_group_size=100, compression="none"),
     "snappy.parquet": lambda table, path: parquet.write_table(table, path, row_group_size=100),
     "plain.arrow": lambda table, path: feather.write_feather(table, path, compression="uncompressed"),
+    "plain.tfrecord": _write_tfrecord,
 }
 
 
