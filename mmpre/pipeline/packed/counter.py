@@ -1,6 +1,7 @@
 """Counts what rows take of each budget, by running the plan steps, which read only headers and text."""
 
 import dataclasses
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -18,6 +19,8 @@ from mmpre.pipeline.order import Slots
 
 BAD = -1
 _BATCH_ROWS = 64
+_TRIAL_ROWS = 128
+_WORTHWHILE_SPEEDUP = 1.5
 
 
 def counting_seeds(rows: np.ndarray, variant: int = 0) -> np.ndarray:
@@ -35,6 +38,7 @@ class Counter:
 
     def __init__(self, member: feed.Member) -> None:
         self._member, recipe = member, member.recipe
+        self._threads: int | None = None
         packer = recipe.required_packer()
         with tf.device("CPU:0"):
             program = compile_stages(recipe, ["plan"], self._rows(np.zeros(0, np.int64), 0))
@@ -58,7 +62,20 @@ class Counter:
             variant: Chooses other seeds.
             advance: Is told how many more rows are done.
         """
-        threads = startup.default_threads()
+        most = startup.default_threads()
+        if self._threads or most == 1 or len(rows) <= 2 * _TRIAL_ROWS:
+            return self._count(rows, variant, advance, self._threads or most)
+        # Planning mostly holds the GIL, so threads only get in each other's way, unless they wait for storage.
+        first, second, rest = np.split(rows, [_TRIAL_ROWS, 2 * _TRIAL_ROWS])
+        counts, seconds = [], []
+        for trial, threads in ((first, 1), (second, most)):
+            started = time.perf_counter()
+            counts.append(self._count(trial, variant, advance, threads))
+            seconds.append(time.perf_counter() - started)
+        self._threads = most if seconds[0] > _WORTHWHILE_SPEEDUP * seconds[1] else 1
+        return np.concatenate([*counts, self._count(rest, variant, advance, self._threads)])
+
+    def _count(self, rows: np.ndarray, variant: int, advance: Callable[[int], object], threads: int) -> np.ndarray:
         numbers, counts = [rows[:0]], [np.zeros((0, len(self.budgets) + 1), np.int32)]
         with tf.device("CPU:0"), kernels.translated_errors():
             results = self._program(self._rows(rows, variant), feed.calls_in_flight(threads)).batch(_BATCH_ROWS)

@@ -1,11 +1,13 @@
 import os
 import pathlib
+import types
 
 import numpy as np
 import pytest
 
 from mmpre.pipeline.members import select
 from mmpre.pipeline.packed import count_index
+from mmpre.pipeline.packed import counter as counting
 from mmpre.pipeline.packed.counter import Counter
 from mmpre.sources.stored import local_copies
 from tests.packed_rows import Data, good_rows, rows_of, sequences, write_image
@@ -42,6 +44,23 @@ def test_only_rows_without_valid_counts_are_counted(data, monkeypatch, caplog):
     monkeypatch.setenv("XDG_CACHE_HOME", data.manifest)
     assert start().good.all()
     assert caplog.text.count("its counts cannot be saved") == 1
+
+
+@pytest.mark.parametrize(("seconds_alone", "chosen"), [(1.1, 1), (4, 8)])
+def test_counting_uses_threads_only_where_they_are_faster(data, monkeypatch, seconds_alone, chosen):
+    [member] = select("molmo", "train", bindings=[*data.bindings, "recipe.pack = True"]).read(data.manifest)
+    counter, rows, used, done = Counter(member), np.arange(30), [], []
+    expected, with_threads = counter.count(rows), counting.feed.with_threads
+    clock = types.SimpleNamespace(perf_counter=iter([0, seconds_alone, 0, 1]).__next__)
+    monkeypatch.setattr(counting, "time", clock)
+    monkeypatch.setattr(counting, "_TRIAL_ROWS", 4)
+    monkeypatch.setattr(counting.startup, "default_threads", lambda: 8)
+    monkeypatch.setattr(
+        counting.feed, "with_threads", lambda each, count: used.append(count) or with_threads(each, count)
+    )
+    for _ in range(2):
+        np.testing.assert_array_equal(counter.count(rows, advance=done.append), expected)
+    assert (used, sum(done)) == ([1, 8, chosen, chosen], 60)
 
 
 def test_a_process_that_need_not_wait_leaves_a_busy_part_alone(tmp_path):
