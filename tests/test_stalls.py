@@ -14,12 +14,14 @@ from tests.media import marked
 
 # A command whose main thread waits in native code, as it does in TensorFlow, for a thread that reads.
 COMMAND = """
-import ctypes, sys, threading
+import ctypes, sys, threading, time
 from mmpre import stalls, storage
 with stalls.exiting_on_interrupt():
     threading.Thread(target=storage.read_bytes, args=[sys.argv[1]]).start()
-    print(flush=True)
+    while not stalls.stuck_threads():
+        time.sleep(0.02)
     lock, library = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+    threading.Timer(0.1, print, kwargs={"flush": True}).start()
     library.pthread_mutex_init(lock, None), library.pthread_mutex_lock(lock), library.pthread_mutex_lock(lock)
 """
 
